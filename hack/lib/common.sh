@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# Messages, prerequisites and locations that every script shares.
+
+KUBEOCEAN_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+KUBEOCEAN_CACHE=$(realpath -m "${KUBEOCEAN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/kubeocean}")
+
+progress() { printf '==> %s\n' "$*" >&2; }
+
+complain() { printf 'error: %s\n' "$*" >&2; }
+
+die() {
+  complain "$@"
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+how_to_install() {
+  case $1 in
+    cargo) echo "install Rust with rustup" ;;
+    cc) echo "install a C compiler (Debian: build-essential)" ;;
+    flock | setsid | nsenter | unshare | findmnt) echo "install the package util-linux" ;;
+    sha256sum) echo "install the package coreutils" ;;
+    ldd) echo "install the C library's tools (Debian: libc-bin)" ;;
+    *) echo "install the package $1" ;;
+  esac
+}
+
+# Names every missing program at once, so that one round of installing is enough.
+need_programs() {
+  local program status=0
+  for program; do
+    if ! have "$program"; then
+      complain "$program is missing: $(how_to_install "$program")"
+      status=1
+    fi
+  done
+  return $status
+}
+
+is_static() {
+  [[ $(LC_ALL=C ldd "$1" 2>&1) =~ "statically linked"|"not a dynamic executable" ]]
+}
+
+workspace_version() {
+  sed -n '/^\[workspace\.package\]/,/^\[/s/^version *= *"\(.*\)"/\1/p' "$KUBEOCEAN_ROOT/Cargo.toml"
+}
+
+# built_binary CARGO_ARGUMENT...: runs a cargo command that builds one binary, and prints its path.
+# Asking cargo covers CARGO_TARGET_DIR and every other setting that moves the target folder.
+built_binary() {
+  local messages
+  need_programs cargo cc || return
+  messages=$(cargo "$1" --manifest-path "$KUBEOCEAN_ROOT/Cargo.toml" \
+    --message-format json-render-diagnostics "${@:2}") || return
+  sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' <<<"$messages" | tail -n1
+}

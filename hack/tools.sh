@@ -1,0 +1,106 @@
+# shellcheck shell=bash
+# Puts the programs that the scripts need on PATH, fetching missing ones into the cache folder.
+# Nothing is installed on the host.
+#
+#   source hack/tools.sh
+#   need_tools lint control-plane nodes
+
+# shellcheck source=hack/lib/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/lib/common.sh"
+# shellcheck source=hack/lib/conda.sh
+source "$KUBEOCEAN_ROOT/hack/lib/conda.sh"
+# shellcheck source=hack/lib/debian.sh
+source "$KUBEOCEAN_ROOT/hack/lib/debian.sh"
+
+KUBERNETES_VERSION=${KUBERNETES_VERSION:-1.34.3}
+ETCD_VERSION=3.4.16
+HELM_VERSION=4.2.0
+HELM3_VERSION=3.19.0
+JQ_VERSION=1.8.1
+SHELLCHECK_VERSION=0.11.0
+TOOLS=$KUBEOCEAN_CACHE/tools
+
+# install_tool NAME UNPACKER ARGUMENT...
+# The marker is written last, so whatever an interrupted run left is thrown away by the next one.
+install_tool() (
+  local name=$1 unpacker=$2 folder=$TOOLS/$1
+  shift 2
+  need_programs flock && mkdir -p "$TOOLS" && exec 9>"$TOOLS/.lock" || exit
+  flock --nonblock 9 || { progress "Waiting for another script that is fetching tools" && flock 9; } || exit
+  [[ -e $folder/complete ]] && exit
+  progress "Fetching $name into $TOOLS"
+  rm -rf "$folder" && mkdir -p "$folder/bin" || exit
+  if ! "$unpacker" "$folder" "$@" >"$folder/install.log" 2>&1; then
+    tail -n 20 "$folder/install.log" >&2
+    die "could not fetch $name; the whole log is $folder/install.log"
+  fi
+  touch "$folder/complete"
+)
+
+use_tool() {
+  [[ -e $TOOLS/$1/complete ]] || install_tool "$@" || return
+  [[ :$PATH: == *":$TOOLS/$1/bin:"* ]] || export PATH=$TOOLS/$1/bin:$PATH
+}
+
+use_conda() { use_tool "$1-$2" unpack_conda "$@"; }
+
+use_debian() { use_tool "$1" unpack_debian "$@"; }
+
+use_helm() {
+  use_conda kubernetes-helm "$HELM_VERSION" helm &&
+    use_conda kubernetes-helm "$HELM3_VERSION" helm3=helm
+}
+
+# The server package depends on the node package, so its environment has both.
+use_kubernetes() {
+  use_conda kubernetes-server "$KUBERNETES_VERSION" \
+    kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy &&
+    use_conda kubernetes-client "$KUBERNETES_VERSION" kubectl
+}
+
+# Kubelets need the CRI of containerd 1.6 or later.
+have_containerd() {
+  have containerd && have ctr && have containerd-shim-runc-v2 &&
+    [[ $(containerd --version) =~ \ v?([0-9]+)\.([0-9]+)\. ]] &&
+    ((BASH_REMATCH[1] > 1 || BASH_REMATCH[2] >= 6))
+}
+
+# Sets CNI_PLUGINS to their folder.
+use_cni_plugins() {
+  for CNI_PLUGINS in /usr/lib/cni /usr/libexec/cni /opt/cni/bin; do
+    [[ -x $CNI_PLUGINS/bridge && -x $CNI_PLUGINS/host-local && -x $CNI_PLUGINS/portmap ]] && return
+  done
+  CNI_PLUGINS=$TOOLS/containernetworking-plugins/bin
+  [[ -e $CNI_PLUGINS/../complete ]] ||
+    install_tool containernetworking-plugins unpack_debian containernetworking-plugins bridge host-local loopback portmap
+}
+
+use_iproute() {
+  [[ :$PATH: == *:/usr/sbin:* ]] || export PATH=$PATH:/usr/sbin:/sbin
+  have ip || use_debian iproute2 ip
+}
+
+use_node_tools() {
+  use_kubernetes && use_iproute && use_cni_plugins || return
+  have_containerd || use_debian containerd containerd ctr containerd-shim-runc-v2 || return
+  have runc || use_debian runc runc || return
+  have iptables || use_debian iptables {iptables,ip6tables}{,-save,-restore}=xtables-nft-multi || return
+  have conntrack || use_debian conntrack conntrack || return
+  { have busybox && is_static "$(command -v busybox)"; } || use_debian busybox-static busybox
+}
+
+# need_tools GROUP...: lint, control-plane or nodes. Returns non-zero after saying what is wrong.
+need_tools() {
+  local group
+  for group; do
+    case $group in
+      lint) use_conda shellcheck "$SHELLCHECK_VERSION" shellcheck && use_helm ;;
+      control-plane)
+        need_programs openssl setsid tar && use_kubernetes && use_conda etcd "$ETCD_VERSION" etcd && use_helm &&
+          { have jq || use_conda jq "$JQ_VERSION" jq; }
+        ;;
+      nodes) need_programs nsenter unshare findmnt ldd sha256sum && use_node_tools ;;
+      *) complain "unknown group of tools '$group': use lint, control-plane or nodes" && false ;;
+    esac || return
+  done
+}
