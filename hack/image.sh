@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Builds the image localhost/kubeocean:<version> without Docker, and prints the archive's path.
+set -euo pipefail
+# shellcheck source=hack/lib/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/lib/common.sh"
+# shellcheck source=hack/lib/archive.sh
+source "$KUBEOCEAN_ROOT/hack/lib/archive.sh"
+
+usage() {
+  cat <<TEXT
+usage: hack/image.sh [OUT.tar]
+
+Builds an archive for containerd, \`docker load\` and \`kind load image-archive\`.
+OUT.tar defaults to kubeocean-image.tar in cargo's target folder.
+KUBEOCEAN_PROFILE names the cargo profile: release (the default) or dev.
+TEXT
+}
+
+case $#:${1:-} in
+  1:-h | 1:--help) usage && exit ;;
+  0: | 1:[!-]*) ;;
+  *) usage >&2 && exit 2 ;;
+esac
+
+output=${1:-${CARGO_TARGET_DIR:-$KUBEOCEAN_ROOT/target}/kubeocean-image.tar}
+profile=${KUBEOCEAN_PROFILE:-release}
+image=localhost/kubeocean:$(workspace_version)
+[[ ! -d $output ]] || die "$output is a folder: name the archive to write"
+need_programs cargo cc ldd tar sha256sum
+mkdir -p "$(dirname "$output")"
+
+progress "Building kubeocean (profile $profile)"
+# The flag reaches only the last crate, so the dependencies are shared with ordinary builds.
+binary=$(built_binary rustc --locked -p kubeocean --bin kubeocean --profile "$profile" -- -C target-feature=+crt-static)
+
+root=$(mktemp -d)
+trap 'rm -rf "$root"' EXIT
+install -m 755 "$binary" "$root/kubeocean"
+is_static "$root/kubeocean" || die "$binary is not statically linked, so it cannot run in an empty image"
+
+progress "Packing $image"
+write_image_archive "$output" "$root" '{"Entrypoint":["/kubeocean"],"User":"65532:65532"}' "$image"
+echo "$output"
