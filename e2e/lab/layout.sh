@@ -1,0 +1,41 @@
+# shellcheck shell=bash disable=SC2034 # the other files read these variables
+# What a lab consists of, and where each part is.
+
+LAB=$(realpath -m "${KUBEOCEAN_LAB:-$KUBEOCEAN_CACHE/lab}")
+export KUBEOCEAN_LAB=$LAB
+# Holds the process that made the lab. Only a folder with this file is ever deleted.
+LAB_MARKER=$LAB/.kubeocean-lab
+
+ALL_CLUSTERS=(computing worker worker2)
+declare -A CLUSTER_NUMBER=([computing]=0 [worker]=1 [worker2]=2)
+declare -A CLUSTER_NODES=([computing]=cnode [worker]="node1 node2" [worker2]=node3)
+# Host N has the address NET.0.N. The computing cluster's control plane shares its host with cnode.
+declare -A HOST_NUMBER=([computing]=10 [cnode]=10 [worker]=20 [node1]=21 [node2]=22 [worker2]=30 [node3]=31)
+
+# Sets MODE (real or simulated), NET (the first two bytes of every address) and CLUSTERS.
+read_settings() {
+  [[ -e $LAB_MARKER && -e $LAB/net ]] || die "there is no lab in $LAB: start one with 'e2e/lab/lab.sh up'"
+  MODE=$(<"$LAB/mode")
+  NET=$(<"$LAB/net")
+  KUBERNETES_VERSION=$(<"$LAB/kubernetes-version")
+  read -ra CLUSTERS <"$LAB/clusters"
+}
+
+address_of() { echo "$NET.0.${HOST_NUMBER[$1]}"; }
+
+# On loopback the usual port may be taken by a cluster that listens on every address.
+api_port() { if [[ $MODE == real ]]; then echo 6443; else echo 7443; fi; }
+
+api_server_url() { echo "https://$(address_of "$1"):$(api_port)"; }
+
+# The first three bytes of a cluster's Service range. Simulated clusters never route theirs.
+service_prefix() {
+  local net=$NET
+  [[ $MODE == real ]] || net=10.96
+  echo "$net.$((200 + ${CLUSTER_NUMBER[$1]}))"
+}
+
+cluster_kubectl() {
+  HTTPS_PROXY='' https_proxy='' kubectl --kubeconfig "$LAB/$1/admin.kubeconfig" --cache-dir "$LAB/$1/kubectl-cache" \
+    --request-timeout 10s "${@:2}"
+}
