@@ -1,0 +1,111 @@
+//! Plays every kubelet of one lab cluster, without root and on loopback only.
+//!
+//! Ordinary containers only pretend to run. Those whose image was loaded into the lab run as local processes.
+
+mod addresses;
+mod cluster;
+mod container;
+mod invocation;
+mod logs;
+mod node;
+mod pod;
+mod pods;
+mod probe;
+mod process;
+mod programs;
+mod sandbox;
+mod server;
+mod status;
+
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use tokio::task::JoinSet;
+
+use crate::cluster::Cluster;
+use crate::pods::Pods;
+
+/// Simulated kubelets for one cluster of the lab. `e2e/lab/lab.sh up --simulated` starts it, and ends it together
+/// with the processes that it runs.
+#[derive(Parser)]
+struct Options {
+    /// An administrator's kubeconfig.
+    #[arg(long)]
+    kubeconfig: PathBuf,
+    /// A node to play. Several may share an address.
+    #[arg(long = "node", value_name = "NAME=ADDRESS", required = true, value_parser = named_address)]
+    nodes: Vec<(String, Ipv4Addr)>,
+    /// The port of the kubelet API.
+    #[arg(long, default_value_t = 10250)]
+    port: u16,
+    /// The cluster's CA, which signs the API server's certificates.
+    #[arg(long)]
+    ca: PathBuf,
+    /// The serving certificate of the kubelet API.
+    #[arg(long)]
+    certificate: PathBuf,
+    /// That certificate's key.
+    #[arg(long)]
+    key: PathBuf,
+    /// Pods get their addresses from the /16 around this one.
+    #[arg(long, value_parser = loopback_address)]
+    pod_network: Ipv4Addr,
+    /// The folder of programs that stand for images, each named like its image with % for /.
+    #[arg(long)]
+    programs: PathBuf,
+    /// The folder for the volumes and logs of local processes.
+    #[arg(long)]
+    pods: PathBuf,
+}
+
+fn loopback_address(text: &str) -> Result<Ipv4Addr> {
+    let address: Ipv4Addr = text.parse()?;
+    ensure!(address.is_loopback(), "{address} is not a loopback address");
+    Ok(address)
+}
+
+fn named_address(text: &str) -> Result<(String, Ipv4Addr)> {
+    let (name, address) = text.split_once('=').context("expected NAME=ADDRESS")?;
+    Ok((name.to_owned(), loopback_address(address)?))
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    #[expect(deprecated, reason = "ring lacks post-quantum algorithms, but it is the provider that kube uses")]
+    let crypto = rustls::crypto::ring::default_provider();
+    crypto.clone().install_default().ok();
+
+    let cluster = Arc::new(Cluster::connect(&options).await?);
+    let pods = Arc::new(Pods::default());
+    let tls = server::tls_acceptor(&options, Arc::new(crypto))?;
+
+    let mut tasks = JoinSet::new();
+    for address in cluster.nodes.values().collect::<BTreeSet<_>>() {
+        let listener = server::listen(*address, options.port).await?;
+        tasks.spawn(server::serve(listener, tls.clone(), pods.clone()));
+    }
+    tasks.spawn(pods.follow(cluster.clone()));
+    node::register_all(&cluster, options.port).await?;
+    tasks.spawn(node::keep_ready(cluster));
+
+    tasks.join_next().await.transpose()?;
+    anyhow::bail!("a task that should run for ever has ended")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nodes_must_be_on_loopback() {
+        assert_eq!(named_address("a=127.1.2.3").unwrap(), ("a".to_owned(), Ipv4Addr::new(127, 1, 2, 3)));
+        assert!(named_address("a=0.0.0.0").is_err());
+        assert!(named_address("127.1.2.3").is_err());
+    }
+}
