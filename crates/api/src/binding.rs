@@ -1,0 +1,140 @@
+//! ClusterBinding, which lives in the computing cluster.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::{CustomResource, core::Rule};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{names, selector::NodeSelector};
+
+/// Which worker cluster to borrow from, and how to run pods there.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "cloud.tencent.com",
+    version = "v1beta1",
+    kind = "ClusterBinding",
+    shortname = "cb",
+    status = "BindingStatus",
+    doc = "Binds one worker cluster, whose lent nodes then appear in this cluster as vnodes.",
+    validation = mount_namespace_is_fixed_once_bound(),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "ClusterID", type_ = "string", json_path = ".spec.clusterID", priority = 1),
+    printcolumn(name = "Reason", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].reason"#, priority = 1),
+    printcolumn(name = "Message", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].message"#, priority = 1)
+)]
+#[serde(rename_all = "camelCase")]
+pub struct BindingSpec {
+    /// A short name for the worker, unique among bindings. Its nodes appear as `vnode-<clusterID>-<node>`.
+    #[serde(rename = "clusterID")]
+    #[schemars(length(max = 24), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"), extend("x-kubernetes-validations" = [{
+        "rule": "self == oldSelf",
+        "message": "clusterID cannot change: delete the binding and create it again",
+    }]))]
+    pub cluster_id: String,
+
+    /// The Secret whose key `kubeconfig` holds the worker's kubeconfig, with inline credentials.
+    pub secret_ref: SecretRef,
+
+    /// The worker's namespace in which physical pods run: the one that the kubeocean-worker chart made.
+    /// Default: `kubeocean-worker`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub mount_namespace: Option<String>,
+
+    /// The worker nodes to accept. A node must match the owner's policy too. Absent or empty means every node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<NodeSelector>,
+
+    /// Has no effect. Accepted so that manifests for the Go kubeocean apply unchanged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000), inner(length(min = 1, max = 63)))]
+    pub service_namespaces: Vec<String>,
+
+    /// Leaves the taint `kubeocean.io/vnode` off the vnodes, so that any pod may be scheduled there.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub disable_node_default_taint: bool,
+
+    /// The worker's PriorityClass for physical pods. The owner must allow it in the worker chart.
+    /// Default: `kubeocean-leased`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub pod_priority_class_name: Option<String>,
+
+    /// Runs DaemonSet pods on vnodes even without the annotation `kubeocean.io/running-daemonset: "true"`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub running_daemonset_by_default: bool,
+
+    /// Binds physical pods to their node directly, instead of through the worker's scheduler.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub direct_scheduling: bool,
+}
+
+/// Until then it can be corrected. Afterwards a change would strand the physical pods.
+fn mount_namespace_is_fixed_once_bound() -> Rule {
+    let wanted = format!("has(self.spec.mountNamespace) ? self.spec.mountNamespace : '{}'", names::MOUNT_NAMESPACE);
+    Rule::new(format!(
+        "!has(oldSelf.status) || !has(oldSelf.status.worker) || oldSelf.status.worker.mountNamespace == ({wanted})"
+    ))
+    .message("spec.mountNamespace cannot change once the worker is bound: delete the binding and create it again")
+}
+
+impl BindingSpec {
+    pub fn mount_namespace(&self) -> &str {
+        self.mount_namespace.as_deref().unwrap_or(names::MOUNT_NAMESPACE)
+    }
+
+    pub fn priority_class(&self) -> &str {
+        let named = self.pod_priority_class_name.as_deref().map(str::trim);
+        named.filter(|name| !name.is_empty()).unwrap_or(names::PRIORITY_CLASS)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretRef {
+    /// The Secret's name.
+    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// The Secret's namespace.
+    #[schemars(length(max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub namespace: String,
+}
+
+/// What the manager last saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BindingStatus {
+    /// `Ready` while the worker answers and the syncer and proxier run, `Failed` while something needs fixing,
+    /// else `Pending`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<BindingPhase>,
+    /// When the binding last became Ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_sync_time: Option<Time>,
+    /// The worker that this binding has claimed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<BoundWorker>,
+    /// `Ready`, whose reason and message name what is wrong, and its parts `Connected`, `SyncerReady` and
+    /// `ProxierReady`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum BindingPhase {
+    Pending,
+    Ready,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BoundWorker {
+    /// The UID of the worker's `kube-system` namespace, which tells one cluster from another.
+    #[schemars(length(max = 64))]
+    pub uid: String,
+    /// The mount namespace in use.
+    #[schemars(length(max = 63))]
+    pub mount_namespace: String,
+}

@@ -1,0 +1,75 @@
+//! Well-known keys. Users' scripts and stored objects depend on every one of them.
+
+/// The prefix of every key below that is ours.
+pub const PREFIX: &str = "kubeocean.io/";
+
+pub mod label {
+    pub const MANAGED_BY: &str = "kubeocean.io/managed-by";
+    /// The value of [`MANAGED_BY`].
+    pub const KUBEOCEAN: &str = "kubeocean";
+    pub const CLUSTER_BINDING: &str = "kubeocean.io/cluster-binding";
+    /// Which binding made an object. Names can be reused, and two computing clusters can use the same ones.
+    pub const BINDING_UID: &str = "kubeocean.io/binding-uid";
+    pub const CLUSTER_ID: &str = "kubeocean.io/physical-cluster-id";
+    pub const NODE_NAME: &str = "kubeocean.io/physical-node-name";
+    pub const NODE_UID: &str = "kubeocean.io/physical-node-uid";
+    pub const NODE_IP: &str = "kubeocean.io/physical-node-innerip";
+    pub const PROXIER_PORT: &str = "kubeocean.io/proxier_port";
+    pub const VIRTUAL_NAMESPACE: &str = "kubeocean.io/virtual-namespace";
+    pub const WORKLOAD_TYPE: &str = "kubeocean.io/workload-type";
+    pub const WORKLOAD_NAME: &str = "kubeocean.io/workload-name";
+    pub const TOKEN: &str = "kubeocean.io/service-account-token";
+    pub const COMPONENT: &str = "app.kubernetes.io/component";
+    pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+    pub const BETA_INSTANCE_TYPE: &str = "beta.kubernetes.io/instance-type";
+}
+
+pub mod annotation {
+    // On vnodes.
+    pub const NODE_NAME: &str = "kubeocean.io/physical-node-name";
+    pub const NODE_UID: &str = "kubeocean.io/physical-node-uid";
+    pub const POLICIES_APPLIED: &str = "kubeocean.io/policies-applied";
+    pub const POLICY_DETAILS: &str = "kubeocean.io/policy-details";
+    /// What the syncer put on a vnode, so that it can take that away and leave what users added.
+    pub const MANAGED_KEYS: &str = "kubeocean.io/managed-keys";
+
+    // On virtual pods. Their authors can edit these, so they inform and are never trusted.
+    pub const PHYSICAL_POD_NAMESPACE: &str = "kubeocean.io/physical-pod-namespace";
+    pub const PHYSICAL_POD_NAME: &str = "kubeocean.io/physical-pod-name";
+    pub const PHYSICAL_POD_UID: &str = "kubeocean.io/physical-pod-uid";
+    pub const RUNNING_DAEMONSET: &str = "kubeocean.io/running-daemonset";
+
+    // On physical pods and their token Secrets.
+    pub const VIRTUAL_POD_NAMESPACE: &str = "kubeocean.io/virtual-pod-namespace";
+    pub const VIRTUAL_POD_NAME: &str = "kubeocean.io/virtual-pod-name";
+    pub const VIRTUAL_POD_UID: &str = "kubeocean.io/virtual-pod-uid";
+    pub const VIRTUAL_NODE_NAME: &str = "kubeocean.io/virtual-node-name";
+    pub const SERVICE_ACCOUNT: &str = "kubeocean.io/service-account";
+    pub const RENEW_AT: &str = "kubeocean.io/renew-at";
+
+    // On copies of ConfigMaps and Secrets.
+    pub const VIRTUAL_NAMESPACE: &str = "kubeocean.io/virtual-namespace";
+    pub const VIRTUAL_NAME: &str = "kubeocean.io/virtual-name";
+
+    // On the anchor: the binding that the worker serves.
+    pub const BINDING_NAME: &str = "kubeocean.io/binding-name";
+    pub const BINDING_UID: &str = "kubeocean.io/binding-uid";
+
+    /// On the pods of a syncer or proxier, so that a new credential rolls them.
+    pub const CREDENTIAL_HASH: &str = "kubeocean.io/credential-hash";
+}
+
+pub mod taint {
+    pub const VNODE: &str = "kubeocean.io/vnode";
+    pub const OUT_OF_WINDOWS: &str = "kubeocean.io/out-of-time-windows";
+    pub const CORDONED: &str = "kubeocean.io/physical-node-unschedulable";
+    pub const DELETING: &str = "kubeocean.io/vnode-deleting";
+    pub const POLICY_FAILED: &str = "kubeocean.io/policy-failed";
+    pub const PLACEMENT_FAILED: &str = "kubeocean.io/placement-failed";
+}
+
+pub mod finalizer {
+    pub const MANAGER: &str = "kubeocean.io/clusterbinding-manager";
+    pub const SYNCER: &str = "kubeocean.io/clusterbinding-syncer";
+    pub const VNODE: &str = "kubeocean.io/vnode";
+}

@@ -1,0 +1,13 @@
+//! kubeocean's custom resources, and the keys and names that its parts agree on.
+//!
+//! Doc comments on the resource types become the descriptions that `kubectl explain` shows.
+
+pub mod binding;
+pub mod condition;
+pub mod keys;
+pub mod names;
+pub mod policy;
+pub mod selector;
+
+pub use binding::ClusterBinding;
+pub use policy::ResourceLeasingPolicy;

@@ -1,0 +1,19 @@
+//! Names of objects that the charts make and the servers look for.
+
+/// The ConfigMap in the mount namespace that records the binding and owns every physical pod.
+pub const ANCHOR: &str = "kubeocean-anchor";
+
+/// The default mount namespace.
+pub const MOUNT_NAMESPACE: &str = "kubeocean-worker";
+
+/// The default PriorityClass of physical pods.
+pub const PRIORITY_CLASS: &str = "kubeocean-leased";
+
+/// The Service and EndpointSlice in the mount namespace that lead to the computing cluster's API server.
+pub const API_MIRROR: &str = "kubeocean-api";
+
+/// The Service and EndpointSlice in the mount namespace that lead to the computing cluster's DNS.
+pub const DNS_MIRROR: &str = "kubeocean-dns";
+
+/// The key of the worker's kubeconfig in a binding's Secret.
+pub const KUBECONFIG_KEY: &str = "kubeconfig";

@@ -1,0 +1,144 @@
+//! From a node's free capacity to its lease.
+
+use kubeocean_api::policy::ResourceLimit;
+use serde_json::Value;
+
+use crate::{
+    Invalid, Quantity, Resources,
+    resources::{self, CPU, EPHEMERAL_STORAGE, HUGEPAGES, MEMORY, PODS},
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Limits(Vec<Limit>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Limit {
+    resource: String,
+    quantity: Option<Quantity>,
+    percent: Option<u8>,
+}
+
+impl Limits {
+    pub fn read(limits: &[ResourceLimit]) -> Result<Self, Invalid> {
+        let read = |(index, limit)| Limit::read(&format!("spec.resourceLimits[{index}]"), limit);
+        limits.iter().enumerate().map(read).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// What a node lends, given the requests of the owner's pods there.
+    pub fn lease(&self, allocatable: &Resources, owners_use: &Resources) -> Resources {
+        let lend = |(name, total): (&str, Quantity)| {
+            let free = total - owners_use.get(name);
+            let limits = self.0.iter().filter(|limit| limit.resource.eq_ignore_ascii_case(name));
+            let caps = limits.flat_map(|limit| [limit.quantity, limit.percent.map(|percent| free.percent(percent))]);
+            (name.to_owned(), caps.flatten().fold(free, Quantity::min).round_down(resources::unit(name)))
+        };
+        allocatable.iter().map(lend).collect()
+    }
+
+    /// Such as `cpu=4/80%,memory=/90%`.
+    pub fn summary(&self) -> String {
+        let describe = |limit: &Limit| {
+            let quantity = limit.quantity.map(|quantity| resources::text(&limit.resource, quantity));
+            let percent = limit.percent.map(|percent| format!("/{percent}%"));
+            format!("{}={}{}", limit.resource, quantity.unwrap_or_default(), percent.unwrap_or_default())
+        };
+        self.0.iter().map(describe).collect::<Vec<_>>().join(",")
+    }
+}
+
+impl Limit {
+    fn read(field: &str, limit: &ResourceLimit) -> Result<Self, Invalid> {
+        let resource = limit.resource.trim();
+        if !is_resource(resource) {
+            // Ignoring `cpus` or `mem` would lend the whole of what the owner meant to cap.
+            let complaint =
+                "is not a resource: use cpu, memory, pods, ephemeral-storage, hugepages-<size> or a name with a domain";
+            return Err(Invalid::new(format!("{field}.resource"), resource, complaint));
+        }
+        let quantity = limit.quantity.as_ref().map(|amount| {
+            let text = match &amount.0 {
+                Value::String(text) => text.clone(),
+                other => other.to_string(),
+            };
+            text.parse::<Quantity>().map_err(|error| Invalid::new(format!("{field}.quantity"), text, error.to_string()))
+        });
+        let percent = limit.percent.map(|percent| match u8::try_from(percent) {
+            Ok(percent @ 0..=100) => Ok(percent),
+            _ => Err(Invalid::new(format!("{field}.percent"), percent, "is not from 0 to 100")),
+        });
+        Ok(Self { resource: resource.to_owned(), quantity: quantity.transpose()?, percent: percent.transpose()? })
+    }
+}
+
+fn is_resource(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    [CPU, MEMORY, PODS, EPHEMERAL_STORAGE, "storage"].contains(&name.as_str())
+        || name.starts_with(HUGEPAGES)
+        || name.starts_with("attachable-volumes-")
+        || name.contains('/')
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{parse, resources, seeded};
+
+    fn read(limits: Value) -> Result<Limits, Invalid> {
+        Limits::read(&parse::<Vec<ResourceLimit>>(limits))
+    }
+
+    #[test]
+    fn lends_the_least_of_free_quantity_and_percent() {
+        for (limits, allocatable, used, expected) in [
+            (json!([{ "resource": "cpu", "quantity": "4", "percent": 80 }]), "cpu=16", "cpu=6", "cpu=4"),
+            (json!([{ "resource": "cpu", "quantity": 4, "percent": 80 }]), "cpu=2", "", "cpu=1600m"),
+            (json!([{ "resource": " CPU ", "quantity": 0.5 }]), "cpu=2,pods=110", "pods=3", "cpu=500m,pods=107"),
+            (json!([{ "resource": "cpu", "percent": 33 }]), "cpu=1001m", "", "cpu=330m"),
+            (json!([{ "resource": "cpu", "percent": 50 }, { "resource": "cpu", "percent": 80 }]), "cpu=2", "", "cpu=1"),
+            (json!([]), "cpu=2", "cpu=3", "cpu=0"),
+            (json!([{ "resource": "a.io/gpu", "percent": 50 }]), "a.io/gpu=3", "", "a.io/gpu=1"),
+            (json!([{ "resource": "a.io/gpu", "quantity": 0 }]), "a.io/gpu=3", "", "a.io/gpu=0"),
+            (json!([{ "resource": "a.io/gpu", "percent": 0 }]), "a.io/gpu=3", "", "a.io/gpu=0"),
+            (json!([{ "resource": "a.io/gpu", "quantity": 1 }]), "cpu=1", "", "cpu=1"),
+            (json!([{ "resource": "memory", "percent": 90 }]), "memory=1Gi", "", "memory=966367641"),
+            (json!([{ "resource": "hugepages-2Mi", "percent": 50 }]), "hugepages-2Mi=6Mi", "", "hugepages-2Mi=2Mi"),
+        ] {
+            let lease = read(limits.clone()).unwrap().lease(&resources(allocatable), &resources(used));
+            assert_eq!(lease, resources(expected), "{limits}");
+        }
+    }
+
+    #[test]
+    fn names_the_field_and_value_that_it_cannot_read() {
+        for (limit, expected) in [
+            (json!({ "resource": "cpus" }), r#"spec.resourceLimits[0].resource: "cpus""#),
+            (json!({ "resource": "cpu", "quantity": "4 cores" }), r#"spec.resourceLimits[0].quantity: "4 cores""#),
+            (json!({ "resource": "cpu", "quantity": -1 }), r#"spec.resourceLimits[0].quantity: "-1""#),
+            (json!({ "resource": "cpu", "percent": 101 }), r#"spec.resourceLimits[0].percent: "101""#),
+        ] {
+            let error = read(json!([limit])).unwrap_err().to_string();
+            assert!(error.starts_with(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn summarises_as_the_go_kubeocean_does() {
+        let limits =
+            json!([{ "resource": "cpu", "quantity": "4", "percent": 80 }, { "resource": "memory", "percent": 90 }]);
+        assert_eq!(read(limits).unwrap().summary(), "cpu=4/80%,memory=/90%");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn agrees_with_whole_millicores(total in 0..99_000_i64, used in 0..99_000_i64, cap in 0..99_000_i64, percent in 0..=100_i64) {
+            let limits = read(json!([{ "resource": "cpu", "quantity": format!("{cap}m"), "percent": percent }])).unwrap();
+            let cpu = |millicores: i64| resources(&format!("cpu={millicores}m"));
+            prop_assert_eq!(limits.lease(&cpu(total), &cpu(used)), cpu(cap.min((total - used).max(0) * percent / 100)));
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Reading policies, and choosing the one that governs a node.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use kubeocean_api::{
+    keys::label,
+    policy::{PolicySpec, Scope},
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Invalid, limits::Limits, schedule::Schedule, selector::Selector};
+
+const DEFAULT_MAX_GRACE_SECONDS: i32 = 120;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub name: String,
+    created: Timestamp,
+    scope: Scope,
+    /// Selects every node when it cannot be read, so that no node passes to a younger policy.
+    selector: Selector,
+    pub terms: Result<Terms, Invalid>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Terms {
+    pub schedule: Schedule,
+    pub limits: Limits,
+    /// How long after a window's end pods are evicted. `None` lets them stay.
+    pub reclaim_after: Option<SignedDuration>,
+    pub max_grace_seconds: i64,
+}
+
+impl Policy {
+    /// Never fails: a policy that cannot be read still holds its place in line.
+    pub fn read(name: &str, created: Timestamp, spec: &Value) -> Self {
+        let spec = PolicySpec::deserialize(spec).map_err(|error| Invalid::new("spec", error, "cannot be read"));
+        let scope = spec.as_ref().ok().and_then(|spec| spec.scope).unwrap_or_default();
+        let selector =
+            spec.as_ref().map_err(Invalid::clone).and_then(|spec| Selector::read(spec.node_selector.as_ref()));
+        let terms = selector.as_ref().map_err(Invalid::clone).and(spec).and_then(|spec| Terms::read(&spec));
+        Self { name: name.to_owned(), created, scope, selector: selector.unwrap_or_default(), terms }
+    }
+
+    pub fn selects(&self, node: &str, labels: &BTreeMap<String, String>) -> bool {
+        self.selector.matches(node, labels)
+    }
+
+    fn seniority(&self) -> (Timestamp, &str) {
+        (self.created, &self.name)
+    }
+}
+
+impl Terms {
+    fn read(spec: &PolicySpec) -> Result<Self, Invalid> {
+        let seconds = |field: &str, seconds: i32| match seconds {
+            0.. => Ok(i64::from(seconds)),
+            _ => Err(Invalid::new(field, seconds, "is negative")),
+        };
+        let period = seconds("spec.gracefulReclaimPeriodSeconds", spec.graceful_reclaim_period_seconds.unwrap_or(0))?;
+        let max_grace = spec.max_termination_grace_seconds.unwrap_or(DEFAULT_MAX_GRACE_SECONDS);
+        Ok(Self {
+            schedule: Schedule::read(&spec.time_windows, spec.time_zone.as_deref())?,
+            limits: Limits::read(&spec.resource_limits)?,
+            reclaim_after: spec.force_reclaim.then(|| SignedDuration::from_secs(period)),
+            max_grace_seconds: seconds("spec.maxTerminationGraceSeconds", max_grace)?,
+        })
+    }
+}
+
+/// The policies that name one binding, oldest first.
+#[derive(Debug)]
+pub struct Ranking<'a>(Vec<&'a Policy>);
+
+impl<'a> Ranking<'a> {
+    pub fn new(policies: impl IntoIterator<Item = &'a Policy>) -> Self {
+        let mut policies: Vec<_> = policies.into_iter().collect();
+        policies.sort_by(|a, b| a.seniority().cmp(&b.seniority()));
+        Self(policies)
+    }
+
+    /// The oldest policy, unless it shares the cluster node by node.
+    pub fn sole_winner(&self) -> Option<&'a Policy> {
+        self.0.first().copied().filter(|oldest| oldest.scope == Scope::Cluster)
+    }
+
+    pub fn governing(&self, node: &str, labels: &BTreeMap<String, String>) -> Option<&'a Policy> {
+        let contenders = if self.sole_winner().is_some() { 1 } else { self.0.len() };
+        self.0.iter().take(contenders).copied().find(|policy| policy.selects(node, labels))
+    }
+}
+
+/// Whether a node is itself a stand-in. Lending one would pass on capacity that isn't the owner's.
+pub fn is_virtual_node(labels: &BTreeMap<String, String>) -> bool {
+    let has = |key: &str, value: &str| labels.get(key).is_some_and(|actual| actual == value);
+    has("type", "virtual-kubelet") || has(label::INSTANCE_TYPE, "vnode") || has(label::BETA_INSTANCE_TYPE, "vnode")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::policy;
+
+    fn only(node: &str, scope: &str) -> Value {
+        let term = json!({ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": [node] }] });
+        json!({ "scope": scope, "nodeSelector": { "nodeSelectorTerms": [term] } })
+    }
+
+    #[test]
+    fn the_earliest_policy_wins() {
+        let bad_selector = json!({ "matchExpressions": [{ "key": "a", "operator": "Near" }] });
+        let unreadable = json!({ "scope": "Node", "nodeSelector": { "nodeSelectorTerms": [bad_selector] } });
+        let younger = || policy("b", 2, json!({}));
+        for (case, policies, expected) in [
+            ("none", vec![], [None, None]),
+            ("oldest", vec![younger(), policy("z", 1, json!({}))], [Some("z"), Some("z")]),
+            ("tie", vec![younger(), policy("a", 2, json!({}))], [Some("a"), Some("a")]),
+            ("whole cluster", vec![younger(), policy("a", 1, only("n1", "Cluster"))], [Some("a"), None]),
+            ("node by node", vec![younger(), policy("a", 1, only("n1", "Node"))], [Some("a"), Some("b")]),
+            (
+                "younger scope",
+                vec![policy("a", 1, only("n1", "Cluster")), policy("b", 2, only("n2", "Node"))],
+                [Some("a"), None],
+            ),
+            ("failed", vec![younger(), policy("a", 1, json!({ "timeZone": "Nowhere" }))], [Some("a"), Some("a")]),
+            ("failed selector", vec![younger(), policy("a", 1, unreadable)], [Some("a"), Some("a")]),
+            ("undecodable", vec![younger(), policy("a", 1, json!({ "timeWindows": 7 }))], [Some("a"), Some("a")]),
+        ] {
+            let ranking = Ranking::new(&policies);
+            let winners =
+                ["n1", "n2"].map(|node| ranking.governing(node, &BTreeMap::new()).map(|won| won.name.as_str()));
+            assert_eq!(winners, expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn reads_reclaim_and_grace_with_their_defaults() {
+        for (spec, reclaim_after, max_grace) in [
+            (json!({ "gracefulReclaimPeriodSeconds": 30 }), None, 120),
+            (json!({ "forceReclaim": true }), Some(0), 120),
+            (
+                json!({ "forceReclaim": true, "gracefulReclaimPeriodSeconds": 30, "maxTerminationGraceSeconds": 5 }),
+                Some(30),
+                5,
+            ),
+        ] {
+            let terms = policy("p", 1, spec).terms.unwrap();
+            assert_eq!(
+                (terms.reclaim_after.map(|after| after.as_secs()), terms.max_grace_seconds),
+                (reclaim_after, max_grace)
+            );
+        }
+        let negative = policy("p", 1, json!({ "maxTerminationGraceSeconds": -1 }));
+        assert_eq!(negative.terms.unwrap_err().field, "spec.maxTerminationGraceSeconds");
+    }
+}

@@ -1,0 +1,80 @@
+//! Amounts by resource name.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::Quantity;
+
+pub const CPU: &str = "cpu";
+pub const MEMORY: &str = "memory";
+pub const PODS: &str = "pods";
+pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
+pub const HUGEPAGES: &str = "hugepages-";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Resources(BTreeMap<String, Quantity>);
+
+impl Resources {
+    /// Reads a `ResourceList`. What cannot be read counts as `unreadable`, which callers choose in the owner's favour.
+    pub fn from_json(list: &Value, unreadable: Quantity) -> Self {
+        let read = |amount: &Value| amount.as_str().and_then(|text| text.parse().ok()).unwrap_or(unreadable);
+        list.as_object().into_iter().flatten().map(|(name, amount)| (name.clone(), read(amount))).collect()
+    }
+
+    /// Zero for a resource that is not listed.
+    pub fn get(&self, name: &str) -> Quantity {
+        self.0.get(name).copied().unwrap_or_default()
+    }
+
+    pub fn set(&mut self, name: &str, amount: Quantity) {
+        self.0.insert(name.to_owned(), amount);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Quantity)> {
+        self.0.iter().map(|(name, amount)| (name.as_str(), *amount))
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, |own, other| own + other);
+    }
+
+    pub fn raise_to(&mut self, other: &Self) {
+        self.combine(other, Quantity::max);
+    }
+
+    fn combine(&mut self, other: &Self, operation: fn(Quantity, Quantity) -> Quantity) {
+        for (name, amount) in other.iter() {
+            match self.0.get_mut(name) {
+                Some(own) => *own = operation(*own, amount),
+                None => self.set(name, amount),
+            }
+        }
+    }
+
+    /// Each amount in its resource's usual notation.
+    pub fn to_text(&self) -> BTreeMap<String, String> {
+        self.iter().map(|(name, amount)| (name.to_owned(), text(name, amount))).collect()
+    }
+}
+
+impl FromIterator<(String, Quantity)> for Resources {
+    fn from_iter<I: IntoIterator<Item = (String, Quantity)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().collect())
+    }
+}
+
+/// An amount in the usual notation of its resource.
+pub fn text(name: &str, amount: Quantity) -> String {
+    let is_bytes = name == MEMORY || name == EPHEMERAL_STORAGE || name.starts_with(HUGEPAGES);
+    if is_bytes { amount.binary() } else { amount.decimal() }
+}
+
+/// The least of a resource that can be handed out: a millicore, a huge page, or one whole.
+pub fn unit(name: &str) -> Quantity {
+    match name.strip_prefix(HUGEPAGES) {
+        Some(page) => page.parse().unwrap_or(Quantity::ONE),
+        None if name == CPU => Quantity::MILLI,
+        None => Quantity::ONE,
+    }
+}

@@ -1,0 +1,153 @@
+//! Whether a vnode takes new pods, and whether its running ones must go.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::policy::Policy;
+
+/// How long pods outlast their policy, so that deleting and recreating it kills nothing.
+pub const WITHDRAWAL_PERIOD: SignedDuration = SignedDuration::from_secs(60);
+
+/// Why a node is not lent at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Withdrawal {
+    /// No policy governs it, or the binding does not select it.
+    NotSelected,
+    /// The anchor is gone, or is not this binding's.
+    Stopped,
+    NodeDeleted,
+    Unbinding,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Open,
+    PolicyFailed,
+    OutOfWindows { since: Timestamp, evicting: bool },
+    Withdrawn { why: Withdrawal, since: Timestamp, evicting: bool },
+}
+
+/// When the vnode was closed, as its taints record. Periods count from there, whoever restarts meanwhile.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ClosedSince {
+    pub out_of_windows: Option<Timestamp>,
+    pub withdrawn: Option<Timestamp>,
+}
+
+impl Standing {
+    /// A vnode's standing now, and when time alone next changes it.
+    pub fn decide(
+        policy: Result<&Policy, Withdrawal>,
+        closed: ClosedSince,
+        now: Timestamp,
+    ) -> (Self, Option<Timestamp>) {
+        // Whether the period has run out, and else when it will.
+        let countdown = |since: Timestamp, period: Option<SignedDuration>| {
+            let due =
+                period.and_then(|period| if period.is_zero() { Some(now) } else { since.checked_add(period).ok() });
+            (due.is_some_and(|due| due <= now), due.filter(|due| *due > now))
+        };
+        // A start in the future is another clock's, or was edited to put the reclaim off.
+        let since = |recorded: Option<Timestamp>| recorded.unwrap_or(now).min(now);
+
+        match policy.map(|policy| &policy.terms) {
+            Err(why) => {
+                let waits = matches!(why, Withdrawal::NotSelected | Withdrawal::Stopped);
+                let since = since(closed.withdrawn);
+                let (evicting, due) =
+                    countdown(since, Some(if waits { WITHDRAWAL_PERIOD } else { SignedDuration::ZERO }));
+                (Self::Withdrawn { why, since, evicting }, due)
+            }
+            Ok(Err(_)) => (Self::PolicyFailed, None),
+            Ok(Ok(terms)) if terms.schedule.is_open(now) => (Self::Open, terms.schedule.next_transition(now)),
+            Ok(Ok(terms)) => {
+                let since = since(closed.out_of_windows);
+                let (evicting, due) = countdown(since, terms.reclaim_after);
+                (
+                    Self::OutOfWindows { since, evicting },
+                    due.into_iter().chain(terms.schedule.next_transition(now)).min(),
+                )
+            }
+        }
+    }
+
+    pub fn is_evicting(self) -> bool {
+        matches!(self, Self::OutOfWindows { evicting: true, .. } | Self::Withdrawn { evicting: true, .. })
+    }
+
+    /// Why the vnode is closed, in words for a pod's author.
+    pub fn closure(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Open => return None,
+            Self::PolicyFailed => "the owner's leasing policy has an error",
+            Self::OutOfWindows { .. } => "the node is outside its lease's time windows",
+            Self::Withdrawn { why: Withdrawal::NotSelected, .. } => "the node is no longer lent",
+            Self::Withdrawn { why: Withdrawal::Stopped, .. } => "the owner has stopped lending",
+            Self::Withdrawn { why: Withdrawal::NodeDeleted, .. } => "the worker node was deleted",
+            Self::Withdrawn { why: Withdrawal::Unbinding, .. } => "the ClusterBinding is being deleted",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{at, policy};
+
+    fn time(clock: &str) -> Timestamp {
+        at(&format!("2027-01-01T{clock}Z"))
+    }
+
+    #[test]
+    fn a_window_ends_with_no_schedule_and_then_eviction() {
+        let since = time("08:01:00");
+        let closed = |evicting| Standing::OutOfWindows { since, evicting };
+        for (force, period, now, expected, next) in [
+            (true, 30, "08:00:59", Standing::Open, "08:01:00"),
+            (true, 30, "08:01:00", closed(false), "08:01:30"),
+            (true, 30, "08:01:30", closed(true), "18:00:00"),
+            (true, 0, "08:01:00", closed(true), "18:00:00"),
+            (true, 86_400, "08:01:00", closed(false), "18:00:00"),
+            (false, 30, "12:00:00", closed(false), "18:00:00"),
+        ] {
+            let windows = json!([{ "start": "18:00", "end": "08:00" }]);
+            let nights = policy(
+                "p",
+                1,
+                json!({ "timeWindows": windows, "forceReclaim": force, "gracefulReclaimPeriodSeconds": period }),
+            );
+            let recorded = ClosedSince { out_of_windows: Some(since), withdrawn: None };
+            assert_eq!(
+                Standing::decide(Ok(&nights), recorded, time(now)),
+                (expected, Some(time(next))),
+                "{force} {period} {now}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_a_withdrawal_that_may_be_undone_waits() {
+        for (why, recorded, evicting, next) in [
+            (Withdrawal::NotSelected, None, false, Some("12:01:00")),
+            (Withdrawal::NotSelected, Some("11:59:01"), false, Some("12:00:01")),
+            (Withdrawal::NotSelected, Some("11:59:00"), true, None),
+            (Withdrawal::NotSelected, Some("23:00:00"), false, Some("12:01:00")),
+            (Withdrawal::Stopped, None, false, Some("12:01:00")),
+            (Withdrawal::NodeDeleted, None, true, None),
+            (Withdrawal::Unbinding, None, true, None),
+        ] {
+            let closed = ClosedSince { withdrawn: recorded.map(time), out_of_windows: None };
+            let (standing, due) = Standing::decide(Err(why), closed, time("12:00:00"));
+            assert_eq!((standing.is_evicting(), due), (evicting, next.map(time)), "{why:?} {recorded:?}");
+        }
+    }
+
+    #[test]
+    fn a_failed_policy_closes_and_evicts_nothing() {
+        let failed = policy("p", 1, json!({ "timeZone": "Nowhere", "forceReclaim": true }));
+        let long_closed = ClosedSince { out_of_windows: Some(time("00:00:00")), withdrawn: None };
+        let (standing, due) = Standing::decide(Ok(&failed), long_closed, time("12:00:00"));
+        assert_eq!((standing, standing.is_evicting(), due), (Standing::PolicyFailed, false, None));
+    }
+}

@@ -1,0 +1,175 @@
+//! The contents of a [`Cache`](crate::Cache), and the rules for which version of an object wins.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+/// A cached value, and the other keys under which it can be found.
+pub trait Indexed: PartialEq + Send + Sync + 'static {
+    fn index_keys(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// The value before and after.
+pub(crate) type Change<T> = (Option<Arc<T>>, Option<Arc<T>>);
+
+pub(crate) struct Store<T> {
+    entries: HashMap<Arc<str>, Entry<T>>,
+    index: HashMap<String, HashSet<Arc<str>>>,
+    /// The newest resource version that the watch has delivered.
+    watched_up_to: u64,
+    /// Counts the starts and ends of lists.
+    epoch: u64,
+}
+
+struct Entry<T> {
+    value: Arc<T>,
+    version: u64,
+    epoch: u64,
+}
+
+impl<T: Indexed> Store<T> {
+    pub fn new() -> Self {
+        Self { entries: HashMap::new(), index: HashMap::new(), watched_up_to: 0, epoch: 0 }
+    }
+
+    pub fn get(&self, key: &str) -> Option<Arc<T>> {
+        self.entries.get(key).map(|entry| entry.value.clone())
+    }
+
+    pub fn find(&self, index_key: &str) -> Vec<Arc<T>> {
+        self.index.get(index_key).into_iter().flatten().filter_map(|key| self.get(key)).collect()
+    }
+
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.entries.values().map(|entry| entry.value.clone()).collect()
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    pub fn start_list(&mut self) {
+        self.epoch += 1;
+        self.watched_up_to = 0;
+    }
+
+    /// A list always wins: after a restore from backup, versions go backwards.
+    pub fn listed(&mut self, key: &str, version: u64, value: Option<T>) -> Option<Change<T>> {
+        self.watched_up_to = self.watched_up_to.max(version);
+        self.put(key, version, value)
+    }
+
+    /// Removes what vanished while no watch was open.
+    pub fn finish_list(&mut self) -> Vec<Change<T>> {
+        let unseen = self.entries.iter().filter(|(_, entry)| entry.epoch != self.epoch);
+        let unseen: Vec<_> = unseen.map(|(key, _)| key.clone()).collect();
+        self.epoch += 1;
+        unseen.iter().filter_map(|key| self.put(key, 0, None)).collect()
+    }
+
+    pub fn watched(&mut self, key: &str, version: u64, value: Option<T>) -> Option<Change<T>> {
+        self.watched_up_to = version;
+        if self.holds_newer(key, version) { None } else { self.put(key, version, value) }
+    }
+
+    /// The answer to a call that began in `epoch`. Once the watch has passed it, it could only revive what is gone.
+    pub fn answered(&mut self, epoch: u64, key: &str, version: u64, value: Option<T>) -> Option<Change<T>> {
+        let is_news = epoch == self.epoch && version > self.watched_up_to && !self.holds_newer(key, version);
+        if is_news { self.put(key, version, value) } else { None }
+    }
+
+    fn holds_newer(&self, key: &str, version: u64) -> bool {
+        self.entries.get(key).is_some_and(|entry| entry.version > version)
+    }
+
+    fn put(&mut self, key: &str, version: u64, value: Option<T>) -> Option<Change<T>> {
+        if let Some(entry) = self.entries.get_mut(key).filter(|entry| Some(&*entry.value) == value.as_ref()) {
+            (entry.version, entry.epoch) = (version, self.epoch);
+            return None;
+        }
+        let old = self.entries.remove(key).map(|entry| entry.value);
+        for index_key in old.iter().flat_map(|old| old.index_keys()) {
+            if self.index.get_mut(&index_key).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.index.remove(&index_key);
+            }
+        }
+        let new = value.map(Arc::new);
+        if let Some(value) = new.clone() {
+            let key = Arc::<str>::from(key);
+            for index_key in value.index_keys() {
+                self.index.entry(index_key).or_default().insert(key.clone());
+            }
+            self.entries.insert(key, Entry { value, version, epoch: self.epoch });
+        }
+        (old.is_some() || new.is_some()).then_some((old, new))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A pod, as the name of its node.
+    impl Indexed for &'static str {
+        fn index_keys(&self) -> Vec<String> {
+            vec![(*self).to_owned()]
+        }
+    }
+
+    fn store(pods: &[(&str, u64, &'static str)]) -> Store<&'static str> {
+        let mut store = Store::new();
+        store.start_list();
+        for (key, version, node) in pods {
+            store.listed(key, *version, Some(*node));
+        }
+        store.finish_list();
+        store
+    }
+
+    #[test]
+    fn reports_only_real_changes_and_keeps_the_index_in_step() {
+        let mut store = store(&[("a", 1, "n1"), ("b", 2, "n1")]);
+        assert_eq!(store.watched("a", 3, Some("n1")), None);
+        assert_eq!(store.watched("ignored", 4, None), None);
+        assert_eq!(store.watched("a", 5, Some("n2")), Some((Some("n1".into()), Some("n2".into()))));
+        assert_eq!((store.find("n1").len(), store.find("n2").len()), (1, 1));
+        store.watched("b", 6, None);
+        assert_eq!(store.index.keys().collect::<Vec<_>>(), ["n2"]);
+    }
+
+    #[test]
+    fn a_second_list_reports_what_vanished_and_wins_with_older_versions() {
+        let mut store = store(&[("a", 8, "n1"), ("b", 9, "n2")]);
+        store.start_list();
+        store.listed("a", 1, Some("restored"));
+        assert_eq!(store.finish_list(), [(Some("n2".into()), None)]);
+        assert_eq!(store.all(), ["restored".into()]);
+    }
+
+    #[test]
+    fn a_lagging_watch_does_not_undo_our_own_write() {
+        let mut store = store(&[("a", 1, "old")]);
+        store.answered(store.epoch(), "a", 5, Some("recreated"));
+        assert_eq!(store.watched("a", 4, None), None);
+        assert_eq!(store.get("a"), Some("recreated".into()));
+    }
+
+    #[test]
+    fn a_late_answer_does_not_revive_a_deleted_object() {
+        let mut store = store(&[]);
+        let epoch = store.epoch();
+        store.watched("a", 5, Some("n1"));
+        store.watched("a", 6, None);
+        assert_eq!(store.answered(epoch, "a", 5, Some("n1")), None);
+        store.start_list();
+        store.finish_list();
+        assert_eq!(store.answered(epoch, "a", 5, Some("n1")), None);
+    }
+}
