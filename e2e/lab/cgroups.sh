@@ -6,24 +6,16 @@ V2_CONTROLLERS=(cpu cpuset memory pids)
 
 host_has_cgroup_v2() { [[ -e $CGROUP_ROOT/cgroup.controllers ]]; }
 
-# Prints "CONTROLLERS PATH" for each v1 hierarchy, such as "cpu,cpuacct /user.slice".
+# Prints "CONTROLLERS FOLDER" for the caller's own cgroup in each mounted v1 hierarchy, such as
+# "cpu,cpuacct /sys/fs/cgroup/cpu,cpuacct/user.slice".
 v1_hierarchies() {
-  local controllers path
-  while IFS=: read -r _ controllers path; do
-    if [[ -n $controllers && ($controllers != name=* || $controllers == name=systemd) ]]; then
-      echo "$controllers $path"
-    fi
-  done </proc/self/cgroup
-}
-
-# Prints the folder of the caller's own cgroup in each mounted v1 hierarchy.
-v1_parents() {
   local controllers path mount_point mount_root
-  while read -r controllers path; do
+  while IFS=: read -r _ controllers path; do
+    [[ -n $controllers && ($controllers != name=* || $controllers == name=systemd) ]] || continue
     read -r mount_point mount_root < <(findmnt -rn -t cgroup -O "$controllers" -o TARGET,FSROOT) || continue
     # In a container the mount may show only a part of the hierarchy.
-    echo "$mount_point${path#"${mount_root%/}"}"
-  done < <(v1_hierarchies)
+    echo "$controllers $mount_point${path#"${mount_root%/}"}"
+  done </proc/self/cgroup
 }
 
 lists_v2_controllers() {
@@ -45,7 +37,7 @@ v2_parent() {
   echo "$parent"
 }
 
-cgroup_parents() { if host_has_cgroup_v2; then v2_parent; else v1_parents; fi; }
+cgroup_parents() { if host_has_cgroup_v2; then v2_parent; else v1_hierarchies | cut -d' ' -f2-; fi; }
 
 # Prints why this host's cgroups cannot hold nodes, if they cannot.
 cgroup_obstacle() {
@@ -68,7 +60,7 @@ cgroup_obstacle() {
 create_cgroups() {
   local parent
   while read -r parent; do
-    echo "$parent/$1" | tee -a "$LAB/cgroups"
+    echo "$parent/$1"
     if host_has_cgroup_v2 && ! lists_v2_controllers "$parent/cgroup.subtree_control"; then
       echo "${V2_CONTROLLERS[*]/#/+}" >"$parent/cgroup.subtree_control"
     fi
@@ -83,13 +75,14 @@ create_cgroups() {
 
 remove_cgroup_tree() { [[ ! -d $1 ]] || find "$1" -depth -type d -delete; }
 
+# Found by name, since `down` may run in another cgroup than `up` did. The claim makes the names ours.
 remove_cgroups() {
-  local cgroup
-  # Without a claim (after a reboot) the recorded names may be another lab's.
-  [[ -e $LAB/cgroups && -n $(claimed_ranges) ]] || return 0
-  while read -r cgroup; do
-    wait_until 30 "$cgroup to empty" remove_cgroup_tree "$cgroup" || return
-  done <"$LAB/cgroups"
+  local net cgroup
+  for net in $(claimed_ranges); do
+    while read -r cgroup; do
+      wait_until 30 "$cgroup to empty" remove_cgroup_tree "$cgroup" || return
+    done < <(find $CGROUP_ROOT -type d -name "$(tag_of "$net")-*" -prune 2>/dev/null)
+  done
 }
 
 # The two functions below run inside a node's cgroup namespace, where the node's cgroups look like the roots.

@@ -38,7 +38,7 @@ lab_is_owned_by() { [[ $(cat "$LAB_MARKER" 2>/dev/null) == "$1" ]]; }
 # Traps cover every end but SIGKILL. For that one, this runs in a session of its own.
 watch_owner() {
   while identity_is_running "$1"; do sleep 0.3; done
-  if lab_is_owned_by "$1"; then remove_lab; fi
+  if lab_is_owned_by "$1" || [[ ! -e $LAB ]]; then remove_lab; fi
 }
 
 dismiss_watchdog() {
@@ -60,7 +60,7 @@ finish() {
   # Neither a second Ctrl-C nor a closed terminal or pipe may cut the teardown short.
   trap '' HUP INT TERM PIPE
   set +e
-  if lab_is_owned_by "$OWNER"; then
+  if lab_is_owned_by "$OWNER" || [[ ! -e $LAB ]]; then
     ((status == 0 || status == 130)) || save_logs
     remove_lab || ((status != 0)) || status=1
   fi
@@ -70,6 +70,7 @@ finish() {
 
 save_logs() {
   local saved pods
+  [[ -d $LAB/logs ]] || return 0
   mkdir -p "$KUBEOCEAN_CACHE/logs" && saved=$(mktemp -d "$KUBEOCEAN_CACHE/logs/$(date +%Y%m%d-%H%M%S)-XXX") || return
   cp -r "$LAB/logs/." "$saved"
   # Containers' logs, from real and from simulated nodes.
@@ -144,9 +145,9 @@ stop_all_processes() {
 # The marker goes last, so a removal that fails or is cut short can be repeated.
 remove_lab() (
   if [[ ! -e $LAB_MARKER ]]; then
+    # Someone may have deleted the folder, or part of it, by hand. Its processes then end by themselves.
+    remove_cgroups && remove_network || exit
     [[ ! -e $LAB || -z $(ls -A "$LAB") ]] || die "$LAB is not a lab, so it is left alone"
-    # Someone may have deleted the folder by hand.
-    remove_network
     exit
   fi
   [[ -O $LAB_MARKER ]] || ((EUID == 0)) || die "the lab in $LAB is another user's"

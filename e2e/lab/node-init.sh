@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # The first process of a real node, in new PID, mount, UTS and IPC namespaces. Killing it ends every process and
 # mount of the node. It runs in the node's folder, which nodes.sh has filled.
-set -euo pipefail
+set -Eeuo pipefail
+trap 'echo "error: this failed: $BASH_COMMAND" >&2' ERR
 # shellcheck source=e2e/lab/cgroups.sh
 source "$(dirname "${BASH_SOURCE[0]}")/cgroups.sh"
 

@@ -4,7 +4,7 @@
 # Prints "PID START_TIME BOOT_ID" of a running process. Unlike a PID alone, that is never reused.
 process_identity() {
   local stat fields
-  { stat=$(<"/proc/$1/stat"); } 2>/dev/null || return
+  read -r stat 2>/dev/null <"/proc/$1/stat" || return
   read -ra fields <<<"${stat##*) }"
   [[ ${fields[0]} != Z ]] && echo "$1 ${fields[19]} $(</proc/sys/kernel/random/boot_id)"
 }
@@ -16,8 +16,6 @@ is_running() { identity_is_running "$(cat "$LAB/processes/$1" 2>/dev/null)"; }
 # start_group NAME COMMAND...: starts COMMAND in the background, in a session of its own.
 #
 # The record is written before the process leaves the caller's group, so at every instant a teardown can find it.
-# The group's leader only waits for COMMAND, notes its exit status and then kills the group. So a group never
-# outlives its leader, and the leader's identity is enough to tell that the group is still ours.
 start_group() {
   local record=$LAB/processes/$1
   shift
@@ -26,8 +24,7 @@ start_group() {
     local self=$BASHPID
     process_identity "$self" >"$record"
     trap - INT QUIT
-    # shellcheck disable=SC2016
-    exec setsid bash -c 'trap : TERM; "$@"; echo $? >"$0.status"; kill -KILL 0' "$record" "$@"
+    exec setsid bash "$LAB_SCRIPTS/group-leader.sh" "$record" "$@"
   ) <&0 &
   # The shell would otherwise report the leader's end as "Killed".
   disown
