@@ -40,7 +40,7 @@ start_api_server() {
     --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction \
     --enable-bootstrap-token-auth --allow-privileged \
     --kubelet-client-certificate kubelet-client.crt --kubelet-client-key kubelet-client.key \
-    --kubelet-preferred-address-types InternalIP
+    --kubelet-certificate-authority ca.crt --kubelet-preferred-address-types InternalIP
 }
 
 wait_for_api_server() {

@@ -5,7 +5,10 @@ use kube::{CustomResource, core::Rule};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{names, selector::NodeSelector};
+use crate::{
+    names,
+    selector::{LabelSelector, NodeSelector},
+};
 
 /// Which worker cluster to borrow from, and how to run pods there.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +49,11 @@ pub struct BindingSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<NodeSelector>,
 
+    /// The namespaces whose pods may start on this worker, whose admins can read whatever those pods mount.
+    /// Absent or empty means every namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<LabelSelector>,
+
     /// Has no effect. Accepted so that manifests for the Go kubeocean apply unchanged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000), inner(length(min = 1, max = 63)))]
@@ -68,6 +76,11 @@ pub struct BindingSpec {
     /// Binds physical pods to their node directly, instead of through the worker's scheduler.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub direct_scheduling: bool,
+
+    /// Fetches metrics from the worker's kubelets without verifying their certificates, which kubeadm leaves
+    /// self-signed. Whoever can pose as a kubelet then gets the worker credential.
+    #[serde(default, rename = "insecureSkipKubeletTLSVerify", skip_serializing_if = "std::ops::Not::not")]
+    pub insecure_skip_kubelet_tls_verify: bool,
 }
 
 /// Until then it can be corrected. Afterwards a change would strand the physical pods.
@@ -115,7 +128,7 @@ pub struct BindingStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker: Option<BoundWorker>,
     /// `Ready`, whose reason and message name what is wrong, and its parts `Connected`, `SyncerReady` and
-    /// `ProxierReady`.
+    /// `ProxierReady`. The proxier adds `ServingCertificate` and `KubeletsVerified`, which do not bear on `Ready`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -19,18 +19,26 @@ pub mod label {
     pub const WORKLOAD_TYPE: &str = "kubeocean.io/workload-type";
     pub const WORKLOAD_NAME: &str = "kubeocean.io/workload-name";
     pub const TOKEN: &str = "kubeocean.io/service-account-token";
+    pub const HOST_PORTS: &str = "kubeocean.io/hostport-fake-pod";
     pub const COMPONENT: &str = "app.kubernetes.io/component";
     pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
     pub const BETA_INSTANCE_TYPE: &str = "beta.kubernetes.io/instance-type";
 }
 
 pub mod annotation {
+    /// On a binding, `"true"` lets its deletion finish although the worker cannot be cleaned up.
+    pub const ABANDON_WORKER: &str = "kubeocean.io/abandon-worker";
+
+    /// On a binding: the proxier's fallback certificate, a `kubernetes.io/tls` Secret in the manager's namespace.
+    pub const PROXIER_SECRET: &str = "kubeocean.io/logs-proxy-secret-name";
+
     // On vnodes.
+    pub const PROMETHEUS_URL: &str = "kubeocean.io/prometheus-url";
     pub const NODE_NAME: &str = "kubeocean.io/physical-node-name";
     pub const NODE_UID: &str = "kubeocean.io/physical-node-uid";
     pub const POLICIES_APPLIED: &str = "kubeocean.io/policies-applied";
     pub const POLICY_DETAILS: &str = "kubeocean.io/policy-details";
-    /// What the syncer put on a vnode, so that it can take that away and leave what users added.
+    /// What the syncer put on a vnode or physical pod, so that it can change that and leave what others added.
     pub const MANAGED_KEYS: &str = "kubeocean.io/managed-keys";
 
     // On virtual pods. Their authors can edit these, so they inform and are never trusted.
@@ -47,11 +55,13 @@ pub mod annotation {
     pub const SERVICE_ACCOUNT: &str = "kubeocean.io/service-account";
     pub const RENEW_AT: &str = "kubeocean.io/renew-at";
 
-    // On copies of ConfigMaps and Secrets.
+    // On copies of ConfigMaps, Secrets, claims and volumes.
     pub const VIRTUAL_NAMESPACE: &str = "kubeocean.io/virtual-namespace";
     pub const VIRTUAL_NAME: &str = "kubeocean.io/virtual-name";
+    /// The Secrets that a copied volume names, as `namespace/name,...` in the computing cluster.
+    pub const VOLUME_SECRETS: &str = "kubeocean.io/volume-secrets";
 
-    // On the anchor: the binding that the worker serves.
+    // On the anchor, the binding that the worker serves. The name is also on what the manager makes.
     pub const BINDING_NAME: &str = "kubeocean.io/binding-name";
     pub const BINDING_UID: &str = "kubeocean.io/binding-uid";
 

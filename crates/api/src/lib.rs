@@ -2,6 +2,8 @@
 //!
 //! Doc comments on the resource types become the descriptions that `kubectl explain` shows.
 
+#![expect(clippy::duplicated_attributes, reason = "printer columns share their types")]
+
 pub mod binding;
 pub mod condition;
 pub mod keys;

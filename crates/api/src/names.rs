@@ -17,3 +17,12 @@ pub const DNS_MIRROR: &str = "kubeocean-dns";
 
 /// The key of the worker's kubeconfig in a binding's Secret.
 pub const KUBECONFIG_KEY: &str = "kubeconfig";
+
+/// The key of the anchor's data that is `"true"` when the owner allows storage.
+pub const STORAGE_CONSENT_KEY: &str = "persistentVolumes";
+
+/// The computing cluster's namespace for the pods that stand for the owner's host ports.
+pub const PLACEHOLDER_NAMESPACE: &str = "kubeocean-fake";
+
+/// The signer of the proxiers' certificates: the one whose kubelets an API server trusts.
+pub const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";

@@ -1,7 +1,8 @@
-//! The node selector of both kinds: Kubernetes' own, except that it may be empty.
+//! Kubernetes' own selectors, with schemas that take an empty one and refuse a misspelt one.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 // Unknown keys are kept so that the schema can refuse them. Pruned, `matchLabels` would silently select every node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,6 +17,23 @@ pub struct NodeSelector {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub node_selector_terms: Vec<Term>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(inline, extend(
+    "x-kubernetes-preserve-unknown-fields" = true,
+    "not" = { "minProperties": 1, "allOf": [{ "not": { "required": ["matchLabels"] } }, { "not": { "required": ["matchExpressions"] } }] },
+))]
+pub struct LabelSelector {
+    /// Labels that must all be present with these values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 64))]
+    pub match_labels: BTreeMap<String, String>,
+    /// Requirements that must all be met.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub match_expressions: Vec<Requirement>,
 }
 
 /// A node matches a term when it meets all of its requirements. An empty term matches no node.

@@ -1,12 +1,12 @@
-//! Matching nodes against the selector of a policy or a binding.
+//! Matching nodes and namespaces against the selectors of a policy or a binding.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kubeocean_api::selector::{NodeSelector, Requirement};
+use kubeocean_api::selector::{LabelSelector, NodeSelector, Requirement};
 
 use crate::Invalid;
 
-/// Terms are ORed and their tests ANDed. The default selects every node.
+/// Terms are ORed and their tests ANDed. The default selects everything.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selector(Vec<Vec<Test>>);
 
@@ -34,8 +34,7 @@ impl Selector {
             let field = format!("spec.nodeSelector.nodeSelectorTerms[{index}]");
             let mut tests = Vec::new();
             for (index, requirement) in term.match_expressions.iter().enumerate() {
-                let relation = Relation::read(&format!("{field}.matchExpressions[{index}]"), requirement)?;
-                tests.push(Test { label: Some(requirement.key.trim().to_owned()), relation });
+                tests.push(Test::of_label(&format!("{field}.matchExpressions[{index}]"), requirement)?);
             }
             for (index, requirement) in term.match_fields.iter().enumerate() {
                 let field = format!("{field}.matchFields[{index}]");
@@ -49,11 +48,29 @@ impl Selector {
         Ok(Self(terms))
     }
 
+    pub fn read_namespaces(selector: Option<&LabelSelector>) -> Result<Self, Invalid> {
+        let mut tests = Vec::new();
+        for (key, value) in selector.iter().flat_map(|selector| &selector.match_labels) {
+            let relation = Relation::In([value.trim().to_owned()].into());
+            tests.push(Test { label: Some(key.trim().to_owned()), relation });
+        }
+        for (index, requirement) in selector.iter().flat_map(|selector| &selector.match_expressions).enumerate() {
+            tests.push(Test::of_label(&format!("spec.namespaceSelector.matchExpressions[{index}]"), requirement)?);
+        }
+        Ok(if tests.is_empty() { Self::default() } else { Self(vec![tests]) })
+    }
+
     pub fn matches(&self, name: &str, labels: &BTreeMap<String, String>) -> bool {
         let passes = |test: &Test| {
             test.relation.holds(test.label.as_ref().map_or(Some(name), |key| labels.get(key).map(String::as_str)))
         };
         self.0.is_empty() || self.0.iter().any(|term| !term.is_empty() && term.iter().all(passes))
+    }
+}
+
+impl Test {
+    fn of_label(field: &str, requirement: &Requirement) -> Result<Self, Invalid> {
+        Ok(Self { label: Some(requirement.key.trim().to_owned()), relation: Relation::read(field, requirement)? })
     }
 }
 
@@ -135,6 +152,22 @@ mod tests {
             assert_eq!(read(&terms).unwrap().matches("node1", &labels), expected, "{terms}");
         }
         assert!(Selector::read(None).unwrap().matches("node1", &labels));
+    }
+
+    #[test]
+    fn a_namespace_must_meet_every_requirement() {
+        let labels = parse(json!({ "team": "ml" }));
+        let mut both = label("secret", "Exists", &[]);
+        both["matchLabels"] = json!({ "team": "ml" });
+        for (selector, expected) in [
+            (json!({}), true),
+            (json!({ "matchLabels": { "team": "ml" } }), true),
+            (json!({ "matchLabels": { "team": "web" } }), false),
+            (both, false),
+        ] {
+            let read = Selector::read_namespaces(Some(&parse(selector.clone()))).unwrap();
+            assert_eq!(read.matches("jobs", &labels), expected, "{selector}");
+        }
     }
 
     #[test]

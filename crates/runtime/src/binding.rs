@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Context;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Client, Resource, ResourceExt};
-use kubeocean_api::ClusterBinding;
+use kubeocean_api::{ClusterBinding, keys::annotation};
 use serde_json::{Value, json};
 
-use crate::{ApiError, Cache, Indexed, Object, Objects, credential::Credential};
+use crate::{ApiError, Cache, Object, Objects, credential::Credential};
 
 #[derive(Clone, Debug)]
 pub struct Binding(pub ClusterBinding);
@@ -16,13 +16,6 @@ pub struct Binding(pub ClusterBinding);
 impl PartialEq for Binding {
     fn eq(&self, other: &Self) -> bool {
         self.0.metadata == other.0.metadata
-    }
-}
-
-impl Indexed for Binding {
-    fn index_keys(&self) -> Vec<String> {
-        let secret = &self.0.spec.secret_ref;
-        vec![self.0.spec.cluster_id.clone(), format!("{}/{}", secret.namespace, secret.name)]
     }
 }
 
@@ -49,6 +42,12 @@ impl Binding {
         self.0.metadata.deletion_timestamp.is_some()
     }
 
+    /// Whether its deletion may finish without cleaning up the worker.
+    pub fn abandons_worker(&self) -> bool {
+        let value = self.0.annotations().get(annotation::ABANDON_WORKER);
+        self.is_deleting() && value.is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+    }
+
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
         self.0.finalizers().iter().any(|present| present == finalizer)
     }
@@ -60,6 +59,15 @@ impl Binding {
     /// Metadata that makes a patch fail if the binding has changed since.
     pub fn guard(&self) -> Value {
         json!({ "resourceVersion": self.0.metadata.resource_version })
+    }
+
+    /// A cache of this binding alone, and of no successor with its name.
+    pub fn cache(&self, client: &Client) -> Cache<Self> {
+        let uid = self.uid().to_owned();
+        Cache::new(Objects::of::<ClusterBinding>(client), move |object| {
+            Self::read(object).filter(|read| read.uid() == uid)
+        })
+        .named(self.name())
     }
 
     /// Adds or removes a finalizer, if that changes anything.
@@ -86,8 +94,8 @@ pub struct BindingOptions {
 }
 
 impl BindingOptions {
-    /// Reads the binding, and makes a client for its worker.
-    pub async fn connect(&self, home: &Client) -> anyhow::Result<(Binding, Client)> {
+    /// Reads the binding, and its worker's credential.
+    pub async fn read(&self, home: &Client) -> anyhow::Result<(Binding, Credential)> {
         let name = &self.cluster_binding_name;
         let binding = Objects::of::<ClusterBinding>(home).get(name).await?.and_then(Binding::read);
         let binding = binding.with_context(|| format!("there is no readable ClusterBinding {name}"))?;
@@ -97,6 +105,6 @@ impl BindingOptions {
             }
             None => Credential::from_secret(home, &binding.0.spec.secret_ref).await?,
         };
-        Ok((binding, credential.connect().await?))
+        Ok((binding, credential))
     }
 }

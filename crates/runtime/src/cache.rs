@@ -13,12 +13,15 @@ use kube::{
     api::{ObjectMeta, PartialObjectMeta},
     runtime::watcher::{self, Event},
 };
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 
 use crate::{
-    ApiError, Indexed, Object, Objects,
+    ApiError, Object, Objects,
     objects::describe,
     store::{Change, Store},
 };
@@ -35,7 +38,10 @@ pub struct Cache<T> {
     trim: Box<dyn Fn(Object) -> Option<T> + Send + Sync>,
     store: RwLock<Store<T>>,
     listener: OnceLock<Listener<T>>,
-    synced: watch::Sender<bool>,
+    /// How many complete lists it has seen.
+    lists: watch::Sender<u64>,
+    restart: Notify,
+    last_refusal: Mutex<Option<Instant>>,
 }
 
 /// An object's key in a cache: `namespace/name`, or the name alone.
@@ -44,17 +50,24 @@ pub fn key(metadata: &ObjectMeta) -> String {
     metadata.namespace.as_ref().map_or_else(|| name.to_owned(), |namespace| format!("{namespace}/{name}"))
 }
 
-impl<T: Indexed> Cache<T> {
+impl<T: PartialEq> Cache<T> {
     /// `trim` keeps what is needed of an object, or drops it by returning `None`.
     pub fn new(objects: Objects, trim: impl Fn(Object) -> Option<T> + Send + Sync + 'static) -> Self {
         Self {
             objects,
             selection: watcher::Config::default(),
             trim: Box::new(trim),
-            store: RwLock::new(Store::new()),
+            store: RwLock::new(Store::new(Box::new(|_| Vec::new()))),
             listener: OnceLock::new(),
-            synced: watch::Sender::new(false),
+            lists: watch::Sender::new(0),
+            restart: Notify::new(),
+            last_refusal: Mutex::new(None),
         }
+    }
+
+    /// Sets the keys under which [`Cache::find`] finds each value.
+    pub fn indexed_by(self, index_keys: impl Fn(&T) -> Vec<String> + Send + Sync + 'static) -> Self {
+        Self { store: RwLock::new(Store::new(Box::new(index_keys))), ..self }
     }
 
     pub fn with_labels(self, selector: &str) -> Self {
@@ -86,6 +99,10 @@ impl<T: Indexed> Cache<T> {
         self.store.read().find(index_key)
     }
 
+    pub fn any(&self, index_key: &str, test: impl Fn(&T) -> bool) -> bool {
+        self.store.read().any(index_key, test)
+    }
+
     pub fn all(&self) -> Vec<Arc<T>> {
         self.store.read().all()
     }
@@ -100,13 +117,29 @@ impl<T: Indexed> Cache<T> {
     }
 
     pub fn is_synced(&self) -> bool {
-        *self.synced.borrow()
+        *self.lists.borrow() > 0
     }
 
     /// Waits for the first complete list.
     pub async fn synced(&self) {
+        self.listed_more_than(0).await;
+    }
+
+    /// Lists again and waits for the result. After an outage that is the only way to know that the cache is current.
+    pub async fn refresh(&self) {
+        let lists = *self.lists.borrow();
+        self.restart.notify_one();
+        self.listed_more_than(lists).await;
+    }
+
+    async fn listed_more_than(&self, count: u64) {
         // The sender lives in `self`, so this cannot fail.
-        let _ = self.synced.subscribe().wait_for(|synced| *synced).await;
+        let _ = self.lists.subscribe().wait_for(|lists| *lists > count).await;
+    }
+
+    /// Whether the server is turning the watch away, so that the cache is going stale.
+    pub fn is_refused(&self) -> bool {
+        self.last_refusal.lock().is_some_and(|refusal| refusal.elapsed() < LAST_RETRY + FIRST_RETRY * 4)
     }
 
     /// Makes a call and takes its answer in at once, so that the next reconcile doesn't repeat a write.
@@ -126,7 +159,14 @@ impl<T: Indexed> Cache<T> {
 
     /// Keeps the cache current. Never returns.
     pub async fn follow(&self) {
-        follow(self.objects.api(), self.objects.plural(), self.selection.clone(), |event| self.take(event)).await;
+        let refused = || *self.last_refusal.lock() = Some(Instant::now());
+        loop {
+            tokio::select! {
+                biased;
+                () = self.restart.notified() => {}
+                () = follow(self.objects.api(), self.objects.plural(), self.selection.clone(), |event| self.take(event), refused) => {}
+            }
+        }
     }
 
     fn take(&self, event: Event<Object>) {
@@ -140,7 +180,7 @@ impl<T: Indexed> Cache<T> {
             Event::InitDone => {
                 let vanished = self.store.write().finish_list();
                 vanished.into_iter().for_each(|change| self.announce(Some(change)));
-                self.synced.send_replace(true);
+                self.lists.send_modify(|lists| *lists += 1);
                 None
             }
             Event::Apply(object) => {
@@ -162,18 +202,28 @@ impl<T: Indexed> Cache<T> {
     }
 }
 
-/// Reports the key of each object that changes, and keeps nothing. `None` means that any may have. Never returns.
-pub async fn follow_keys(objects: &Objects, changed: impl Fn(Option<String>)) {
+/// Reports the metadata of each object that changes, and keeps nothing. `None` means that any may have. Never returns.
+pub async fn follow_metadata(objects: &Objects, changed: impl Fn(Option<&ObjectMeta>)) {
     let api = objects.api::<PartialObjectMeta<Object>>();
-    follow(api, objects.plural(), watcher::Config::default(), |event| match event {
-        Event::Apply(object) | Event::Delete(object) => changed(Some(key(&object.metadata))),
+    let take = |event: Event<PartialObjectMeta<Object>>| match event {
+        Event::Apply(object) | Event::Delete(object) => changed(Some(&object.metadata)),
         Event::InitDone => changed(None),
         Event::Init | Event::InitApply(_) => {}
-    })
-    .await;
+    };
+    follow(api, objects.plural(), watcher::Config::default(), take, || ()).await;
 }
 
-async fn follow<K>(api: Api<K>, resource: &str, selection: watcher::Config, take: impl Fn(Event<K>))
+/// Reports each object that is written from now on, and keeps nothing. Never returns.
+pub async fn follow_writes(objects: &Objects, written: impl Fn(Object)) {
+    let take = |event| {
+        if let Event::Apply(object) = event {
+            written(object);
+        }
+    };
+    follow(objects.api(), objects.plural(), watcher::Config::default(), take, || ()).await;
+}
+
+async fn follow<K>(api: Api<K>, resource: &str, selection: watcher::Config, take: impl Fn(Event<K>), refused: impl Fn())
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
@@ -186,7 +236,12 @@ where
                 let error = match error {
                     watcher::Error::InitialListFailed(cause)
                     | watcher::Error::WatchStartFailed(cause)
-                    | watcher::Error::WatchFailed(cause) => describe(&cause),
+                    | watcher::Error::WatchFailed(cause) => {
+                        if matches!(&cause, kube::Error::Api(status) if matches!(status.code, 401 | 403 | 404)) {
+                            refused();
+                        }
+                        describe(&cause)
+                    }
                     other => other.to_string(),
                 };
                 tracing::warn!(resource, error, "watch failed, retrying");

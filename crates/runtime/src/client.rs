@@ -1,6 +1,6 @@
 //! Connections to an API server.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use http::{HeaderValue, header::USER_AGENT};
@@ -13,6 +13,8 @@ use kube::{
     client::ConfigExt,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
 use tower::{BoxError, ServiceBuilder};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,14 +26,50 @@ const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(65);
 const IDLE_CONNECTIONS: usize = 16;
 
 /// The cluster that this process belongs to: the given kubeconfig, else `KUBECONFIG`, else the pod's own account.
-pub async fn home(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
-    let config = match kubeconfig {
+pub async fn home(kubeconfig: Option<&Path>, namespace: Option<&str>) -> anyhow::Result<Client> {
+    let mut config = match kubeconfig {
         Some(path) => {
             Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?
         }
         None => Config::infer().await.context("found no cluster: run in a pod, or pass --kubeconfig")?,
     };
+    config.default_namespace = namespace.map_or(config.default_namespace, str::to_owned);
     Ok(connect(config)?)
+}
+
+/// The same client, held to `per_second` calls with `burst` at once. Zero means no limit.
+pub fn paced(client: &Client, per_second: f64, burst: u32) -> Client {
+    let Some(pace) = Pace::new(per_second, burst).map(Arc::new) else { return client.clone() };
+    let inner = client.clone();
+    let service = tower::service_fn(move |request| {
+        let (inner, turn) = (inner.clone(), pace.next_turn(Instant::now()));
+        async move {
+            sleep_until(turn).await;
+            inner.send(request).await
+        }
+    });
+    Client::new(service, client.default_namespace())
+}
+
+/// A token bucket, kept as the time at which it would be full again.
+struct Pace {
+    interval: Duration,
+    allowance: Duration,
+    full_at: Mutex<Instant>,
+}
+
+impl Pace {
+    fn new(per_second: f64, burst: u32) -> Option<Self> {
+        let interval = Duration::try_from_secs_f64(per_second.recip()).ok()?.min(Duration::from_secs(60));
+        Some(Self { interval, allowance: interval * burst.saturating_sub(1), full_at: Mutex::new(Instant::now()) })
+    }
+
+    fn next_turn(&self, now: Instant) -> Instant {
+        let mut full_at = self.full_at.lock();
+        let backlog = full_at.saturating_duration_since(now);
+        *full_at = now + backlog + self.interval;
+        now + backlog.saturating_sub(self.allowance)
+    }
 }
 
 /// kube's own stack has no keepalive or TCP_NODELAY, and retries inside a call for minutes. Our queues retry instead.
@@ -58,4 +96,16 @@ pub(crate) fn connect(mut config: Config) -> kube::Result<Client> {
         .map_err(BoxError::from)
         .service(http);
     Ok(Client::new(service, config.default_namespace))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_goes_at_once_and_the_rest_at_the_rate() {
+        let (pace, now) = (Pace::new(10.0, 2).unwrap(), Instant::now());
+        assert_eq!([(); 4].map(|()| (pace.next_turn(now) - now).as_millis()), [0, 0, 100, 200]);
+        assert!([0.0, -1.0, f64::NAN].iter().all(|unlimited| Pace::new(*unlimited, 2).is_none()));
+    }
 }

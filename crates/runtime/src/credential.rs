@@ -109,11 +109,25 @@ impl Credential {
     }
 
     pub async fn connect(&self) -> Result<Client, CredentialError> {
+        self.connect_with(|_| {}).await
+    }
+
+    /// A client for one of the worker's kubelets, which accept the same identity as its API server.
+    pub async fn connect_to_kubelet(&self, url: http::Uri, verifies: bool) -> Result<Client, CredentialError> {
+        self.connect_with(|config| {
+            (config.cluster_url, config.tls_server_name, config.accept_invalid_certs) = (url, None, !verifies)
+        })
+        .await
+    }
+
+    async fn connect_with(&self, adjust: impl FnOnce(&mut Config)) -> Result<Client, CredentialError> {
         let unusable = || CredentialError::Invalid("has a certificate, key or token that cannot be read".to_owned());
         let kubeconfig: Kubeconfig = serde_json::from_str(&self.kubeconfig).map_err(|_| unusable())?;
-        let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
-        let config = config.ok().filter(|config| config.root_cert.as_ref().is_some_and(|roots| !roots.is_empty()));
-        config.and_then(|config| crate::client::connect(config).ok()).ok_or_else(unusable)
+        let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.ok();
+        let mut config =
+            config.filter(|config| config.root_cert.iter().flatten().next().is_some()).ok_or_else(unusable)?;
+        adjust(&mut config);
+        crate::client::connect(config).map_err(|_| unusable())
     }
 }
 

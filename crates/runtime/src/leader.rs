@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use crate::{ApiError, Cache, Indexed, Object, Objects, metrics::LEADER, server::Server};
+use crate::{ApiError, Cache, Object, Objects, metrics::LEADER, server::Server};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -58,8 +58,6 @@ struct Record {
     duration: Duration,
     transitions: i64,
 }
-
-impl Indexed for Record {}
 
 impl Record {
     fn read(lease: Object) -> Option<Self> {

@@ -17,9 +17,9 @@ mod store;
 
 pub use binding::Binding;
 pub use cache::Cache;
+pub use kube::api::DeleteParams;
 pub use objects::{ApiError, Object, Objects};
 pub use queue::{Next, Queue};
-pub use store::Indexed;
 
 /// A fingerprint for telling whether content has changed, without keeping or revealing it.
 pub fn fingerprint(content: impl AsRef<[u8]>) -> String {

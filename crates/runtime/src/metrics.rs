@@ -6,7 +6,7 @@ use prometheus::{IntCounterVec, IntGaugeVec, Opts, core::Collector};
 
 pub(crate) static API_CALLS: Counter = Counter::new(
     "kubeocean_api_calls_total",
-    "API calls other than lists and watches.",
+    "API calls, other than those of watches.",
     &["verb", "resource", "result"],
 );
 pub(crate) static RECONCILES: Counter =

@@ -4,7 +4,10 @@ use std::{error::Error, time::Duration};
 
 use kube::{
     Api, Client, Resource,
-    api::{ApiResource, DeleteParams, DynamicObject, GetParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GetParams, ListParams, ObjectList, Patch, PatchParams, PostParams,
+        Preconditions,
+    },
     core::Request,
 };
 use serde::de::DeserializeOwned;
@@ -29,6 +32,11 @@ pub struct ApiError {
 impl ApiError {
     pub fn is_not_found(&self) -> bool {
         self.code == Some(404)
+    }
+
+    /// The server understood the request and will not have it: retrying at once is pointless.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.code, Some(400 | 403 | 404 | 413 | 422))
     }
 
     /// The object exists already, or has changed since it was read.
@@ -96,6 +104,11 @@ impl Objects {
         }
     }
 
+    /// For a few objects at a rare moment. Anything else belongs in a cache.
+    pub async fn list(&self, selection: &ListParams) -> Result<Vec<Object>, ApiError> {
+        Ok(self.send::<ObjectList<Object>>("list", "", self.request().list(selection)).await?.items)
+    }
+
     pub async fn create(&self, object: &Value) -> Result<Object, ApiError> {
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
         self.send("create", name, self.request().create(&Self::post(), self.typed(object))).await
@@ -120,6 +133,16 @@ impl Objects {
     pub async fn patch_status(&self, name: &str, patch: &Value) -> Result<Object, ApiError> {
         let request = self.request().patch_subresource("status", name, &Self::patching(), &Patch::Merge(patch));
         self.send("patch", &format!("{name}/status"), request).await
+    }
+
+    /// A strategic merge patch of the object, or of one of its subresources.
+    pub async fn patch_by_key(&self, name: &str, subresource: Option<&str>, patch: &Value) -> Result<Object, ApiError> {
+        let (options, patch) = (Self::patching(), Patch::Strategic(patch));
+        let request = match subresource {
+            Some(subresource) => self.request().patch_subresource(subresource, name, &options, &patch),
+            None => self.request().patch(name, &options, &patch),
+        };
+        self.send("patch", name, request).await
     }
 
     /// Server-side apply, which creates or updates.

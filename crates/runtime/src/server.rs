@@ -27,6 +27,9 @@ pub struct ServerOptions {
     /// The computing cluster's kubeconfig [default: KUBECONFIG, else the pod's ServiceAccount]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+    /// The namespace that kubeocean is installed in [default: the kubeconfig's, or the pod's]
+    #[arg(long, value_name = "NAMESPACE", env = "POD_NAMESPACE")]
+    namespace: Option<String>,
     /// Where to serve /metrics, or 0 for nowhere
     #[arg(long, value_name = "[IP]:PORT", default_value = ":8080")]
     metrics_bind_address: String,
@@ -63,7 +66,7 @@ impl Server {
         start_logging(options)?;
         let server = Self {
             stop: stop_on_signals()?,
-            client: crate::client::home(options.kubeconfig.as_deref()).await?,
+            client: crate::client::home(options.kubeconfig.as_deref(), options.namespace.as_deref()).await?,
             bind_address: options.bind_address,
             ready: Arc::default(),
         };
@@ -95,6 +98,10 @@ impl Server {
     /// Runs `work` until SIGTERM or SIGINT, then drops it. All state is in the API servers, so nothing needs finishing.
     pub async fn until_stopped(&self, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
         self.stop.run_until_cancelled(work).await.unwrap_or(Ok(()))
+    }
+
+    pub async fn stopped(&self) {
+        self.stop.cancelled().await;
     }
 
     /// Listens on `--bind-address`, or on every address of both families.

@@ -5,12 +5,8 @@ use std::{
     sync::Arc,
 };
 
-/// A cached value, and the other keys under which it can be found.
-pub trait Indexed: PartialEq + Send + Sync + 'static {
-    fn index_keys(&self) -> Vec<String> {
-        Vec::new()
-    }
-}
+/// The other keys under which a value can be found.
+pub(crate) type IndexKeys<T> = Box<dyn Fn(&T) -> Vec<String> + Send + Sync>;
 
 /// The value before and after.
 pub(crate) type Change<T> = (Option<Arc<T>>, Option<Arc<T>>);
@@ -18,6 +14,7 @@ pub(crate) type Change<T> = (Option<Arc<T>>, Option<Arc<T>>);
 pub(crate) struct Store<T> {
     entries: HashMap<Arc<str>, Entry<T>>,
     index: HashMap<String, HashSet<Arc<str>>>,
+    index_keys: IndexKeys<T>,
     /// The newest resource version that the watch has delivered.
     watched_up_to: u64,
     /// Counts the starts and ends of lists.
@@ -30,9 +27,9 @@ struct Entry<T> {
     epoch: u64,
 }
 
-impl<T: Indexed> Store<T> {
-    pub fn new() -> Self {
-        Self { entries: HashMap::new(), index: HashMap::new(), watched_up_to: 0, epoch: 0 }
+impl<T: PartialEq> Store<T> {
+    pub fn new(index_keys: IndexKeys<T>) -> Self {
+        Self { entries: HashMap::new(), index: HashMap::new(), index_keys, watched_up_to: 0, epoch: 0 }
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<T>> {
@@ -41,6 +38,14 @@ impl<T: Indexed> Store<T> {
 
     pub fn find(&self, index_key: &str) -> Vec<Arc<T>> {
         self.index.get(index_key).into_iter().flatten().filter_map(|key| self.get(key)).collect()
+    }
+
+    pub fn any(&self, index_key: &str, test: impl Fn(&T) -> bool) -> bool {
+        self.index
+            .get(index_key)
+            .into_iter()
+            .flatten()
+            .any(|key| self.entries.get(key).is_some_and(|entry| test(&entry.value)))
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {
@@ -95,7 +100,7 @@ impl<T: Indexed> Store<T> {
             return None;
         }
         let old = self.entries.remove(key).map(|entry| entry.value);
-        for index_key in old.iter().flat_map(|old| old.index_keys()) {
+        for index_key in old.iter().flat_map(|old| (self.index_keys)(old)) {
             if self.index.get_mut(&index_key).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
                 self.index.remove(&index_key);
             }
@@ -103,7 +108,7 @@ impl<T: Indexed> Store<T> {
         let new = value.map(Arc::new);
         if let Some(value) = new.clone() {
             let key = Arc::<str>::from(key);
-            for index_key in value.index_keys() {
+            for index_key in (self.index_keys)(&value) {
                 self.index.entry(index_key).or_default().insert(key.clone());
             }
             self.entries.insert(key, Entry { value, version, epoch: self.epoch });
@@ -116,15 +121,9 @@ impl<T: Indexed> Store<T> {
 mod tests {
     use super::*;
 
-    /// A pod, as the name of its node.
-    impl Indexed for &'static str {
-        fn index_keys(&self) -> Vec<String> {
-            vec![(*self).to_owned()]
-        }
-    }
-
+    /// Each value is a pod, given as the name of its node and indexed by that.
     fn store(pods: &[(&str, u64, &'static str)]) -> Store<&'static str> {
-        let mut store = Store::new();
+        let mut store = Store::new(Box::new(|node: &&str| vec![(*node).to_owned()]));
         store.start_list();
         for (key, version, node) in pods {
             store.listed(key, *version, Some(*node));

@@ -1,0 +1,12 @@
+//! The manager's own series, under the Go kubeocean's names.
+
+use kubeocean_runtime::metrics::{Counter, Gauge};
+
+pub static SYNCS: Counter =
+    Counter::new("kubeocean_manager_sync_total", "Reconciles of a binding.", &["clusterbinding"]);
+pub static SYNC_ERRORS: Counter = Counter::new(
+    "kubeocean_manager_sync_errors_total",
+    "Reconciles that failed or found a problem.",
+    &["clusterbinding"],
+);
+pub static BINDINGS: Gauge = Gauge::new("kubeocean_clusterbindings_total", "Bindings by state.", &["status"]);

@@ -1,0 +1,36 @@
+//! The proxier's two conditions on its binding.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kubeocean_api::condition::Conditions;
+use serde_json::json;
+
+use crate::state::Proxier;
+
+/// The manager and the other replica write the same list.
+const ATTEMPTS: usize = 5;
+
+pub fn get(proxier: &Proxier, type_: &str) -> Option<Condition> {
+    proxier.binding.only()?.0.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == type_).cloned()
+}
+
+/// Call it when something has changed here, never to correct what another replica wrote, or the two would take turns.
+pub async fn set(proxier: &Proxier, type_: &str, holds: bool, reason: &str, message: &str) {
+    let cache = &proxier.binding;
+    for _ in 0..ATTEMPTS {
+        let Some(binding) = cache.only() else { return };
+        let previous = binding.0.status.clone().unwrap_or_default().conditions;
+        let mut conditions = Conditions::after(&previous, None, Timestamp::now());
+        conditions.set(type_, holds, reason, message);
+        let next = conditions.finish();
+        if next == previous {
+            return;
+        }
+        let patch = json!({ "metadata": binding.guard(), "status": { "conditions": next } });
+        match cache.absorb(cache.objects().patch_status(binding.name(), &patch)).await {
+            Ok(_) => return,
+            Err(error) if error.is_conflict() => _ = cache.absorb(cache.objects().get(binding.name())).await,
+            Err(error) => return tracing::warn!(%error, type_, "cannot set a condition"),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Answering one request.
+
+use axum::response::{IntoResponse, Response};
+use http::{HeaderName, Request, StatusCode, header::CONTENT_TYPE};
+use hyper::body::Incoming;
+
+use crate::{
+    auth::Certified,
+    metrics, relay,
+    route::{self, Refusal, Report, Route},
+    state::Proxier,
+};
+
+pub const JSON: [(HeaderName, &str); 1] = [(CONTENT_TYPE, "application/json")];
+
+/// A request on a vnode's own port, or with no `port` on the one that all share.
+pub async fn handle(
+    proxier: &Proxier,
+    port: Option<u16>,
+    certified: Option<&Certified>,
+    request: Request<Incoming>,
+) -> Result<Response, Refusal> {
+    let caller = proxier.gate.authenticate(certified, request.headers()).await?;
+    let route = Route::parse(request.method(), request.uri().path(), request.uri().query().unwrap_or_default())?;
+    let vnode =
+        port.map(|port| proxier.vnodes.find(&port.to_string()).pop().ok_or_else(route::not_found)).transpose()?;
+    // On the shared port that takes the permission for all nodes.
+    proxier.gate.authorize(&caller, vnode.as_ref().map_or("", |vnode| &vnode.name), route.needs()).await?;
+
+    match (route, vnode) {
+        (Route::Health, _) => Ok("ok".into_response()),
+        (Route::Version, _) => {
+            Ok((JSON, concat!(r#"{"kubeletVersion":"v"#, env!("CARGO_PKG_VERSION"), r#"-kubeocean"}"#)).into_response())
+        }
+        (Route::Stream(stream), vnode) => relay::relay(proxier, vnode.as_deref(), &stream, request).await,
+        (Route::Metrics(report), Some(vnode)) => metrics::serve(proxier, &vnode, report).await,
+        (Route::Pods, Some(vnode)) => {
+            let pods = proxier.pods.find(&vnode.name);
+            let items = pods.iter().map(|pod| &*pod.json).collect::<Vec<_>>().join(",");
+            let list = format!(r#"{{"kind":"PodList","apiVersion":"v1","metadata":{{}},"items":[{items}]}}"#);
+            Ok((JSON, list).into_response())
+        }
+        (Route::Metrics(_) | Route::Pods, None) => {
+            Err((StatusCode::NOT_FOUND, "this is served on each vnode's own port".to_owned()))
+        }
+    }
+}
+
+/// A request on the open metrics port.
+pub async fn handle_open(proxier: &Proxier, request: Request<Incoming>) -> Result<Response, Refusal> {
+    let name = request.uri().path().strip_prefix('/').and_then(|path| path.strip_suffix("/metrics"));
+    let name = name.ok_or_else(|| (StatusCode::BAD_REQUEST, "expected /<vnode>/metrics".to_owned()))?;
+    let vnode = proxier.vnodes.get(name).ok_or_else(route::not_found)?;
+    metrics::serve(proxier, &vnode, Report::CadvisorByNode).await
+}

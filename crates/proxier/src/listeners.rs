@@ -1,0 +1,113 @@
+//! One listening port for each vnode, since a kubelet's URLs don't say which node they mean.
+
+use std::{
+    collections::{HashMap, HashSet},
+    convert::Infallible,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
+use axum::response::{IntoResponse, Response};
+use http::Request;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{auth::Certified, handler, limits, route::Refusal, state::Proxier};
+
+const RETRY: Duration = Duration::from_secs(1);
+/// Finds a caller that vanished without a word, while a quiet stream stays open for good.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+enum Role {
+    Vnode(u16),
+    Shared,
+    OpenMetrics,
+}
+
+/// Keeps the ports in step with the vnodes. Returns only if a fixed port cannot be had.
+pub async fn serve(proxier: &Arc<Proxier>) -> anyhow::Result<()> {
+    let connections = Arc::new(Semaphore::new(limits::CONNECTIONS));
+    let open = async |port: u16, role: Role| {
+        let listener = proxier.server.listen(port).await.with_context(|| format!("cannot listen on port {port}"))?;
+        anyhow::Ok(AbortOnDropHandle::new(tokio::spawn(accept(proxier.clone(), listener, role, connections.clone()))))
+    };
+    let mut fixed = vec![open(proxier.options.listen_port, Role::Shared).await?];
+    if let Some(port) = proxier.options.prometheus_vnode_base_port {
+        fixed.push(open(port, Role::OpenMetrics).await?);
+    }
+
+    let (mut listening, mut changes) = (HashMap::new(), proxier.vnodes_changed.subscribe());
+    loop {
+        let wanted: HashSet<_> =
+            proxier.vnodes.all().iter().map(|vnode| vnode.port).filter(|port| *port != 0).collect();
+        listening.retain(|port, _| wanted.contains(port));
+        proxier.kubelets.retain(|vnode| proxier.vnodes.get(vnode).is_some());
+        for port in wanted.iter().filter(|port| !listening.contains_key(*port)).collect::<Vec<_>>() {
+            match open(*port, Role::Vnode(*port)).await {
+                Ok(task) => _ = listening.insert(*port, task),
+                Err(error) => tracing::warn!(error = format!("{error:#}"), "retrying"),
+            }
+        }
+        proxier.server.set_ready();
+        tokio::select! {
+            _ = changes.changed() => {}
+            () = sleep(RETRY), if listening.len() < wanted.len() => {}
+        }
+    }
+}
+
+async fn accept(proxier: Arc<Proxier>, listener: TcpListener, role: Role, connections: Arc<Semaphore>) {
+    loop {
+        let socket = match listener.accept().await {
+            Ok((socket, _)) => socket,
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                sleep(RETRY).await;
+                continue;
+            }
+        };
+        let (proxier, permit) = (proxier.clone(), connections.clone().acquire_owned().await);
+        tokio::spawn(async move {
+            if let Err(error) = connect(&proxier, socket, role).await {
+                tracing::debug!(error = format!("{error:#}"), "a connection ended badly");
+            }
+            drop(permit);
+        });
+    }
+}
+
+async fn connect(proxier: &Proxier, socket: TcpStream, role: Role) -> anyhow::Result<()> {
+    socket.set_nodelay(true)?;
+    SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 3))?;
+    let port = match role {
+        Role::OpenMetrics => return speak_http(socket, |request| handler::handle_open(proxier, request)).await,
+        Role::Vnode(port) => Some(port),
+        Role::Shared => None,
+    };
+    let stream = timeout(limits::HANDSHAKE, proxier.tls.acceptor()?.accept(socket)).await??;
+    let certified = stream.get_ref().1.peer_certificates().and_then(|chain| Certified::read(chain.first()?));
+    speak_http(stream, |request| handler::handle(proxier, port, certified.as_ref(), request)).await
+}
+
+async fn speak_http<F: Future<Output = Result<Response, Refusal>>>(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    handle: impl Fn(Request<Incoming>) -> F,
+) -> anyhow::Result<()> {
+    let service = service_fn(|request| {
+        let answer = handle(request);
+        async { Ok::<_, Infallible>(answer.await.into_response()) }
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(limits::HEAD_TIME).max_buf_size(limits::HEAD_BYTES);
+    Ok(http.serve_connection(TokioIo::new(stream), service).with_upgrades().await?)
+}

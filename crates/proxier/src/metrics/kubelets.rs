@@ -1,0 +1,147 @@
+//! Fetching from the worker's kubelets: on demand, once for all who ask within a few seconds, and each on its own.
+
+use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow, ensure};
+use axum::body::Bytes;
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use k8s_openapi::api::core::v1::Node;
+use kube::Client;
+use kubeocean_runtime::{Cache, Object, Objects, credential::Credential, objects::describe};
+use kubeocean_translate::json;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use super::text::CpuMeter;
+use crate::{
+    conditions, limits,
+    route::{Refusal, Report},
+    state::{Proxier, ServedVnode},
+};
+
+/// A kubelet refreshes its own figures every 10 to 15 s.
+const KEEP: Duration = Duration::from_secs(5);
+const CONDITION: &str = "KubeletsVerified";
+const SETTING: &str = "spec.insecureSkipKubeletTLSVerify";
+
+pub struct Kubelets {
+    /// By worker node.
+    pub addresses: Cache<SocketAddr>,
+    credential: Credential,
+    by_vnode: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Kubelet>>>>,
+}
+
+#[derive(Default)]
+struct Kubelet {
+    /// With the address that it leads to, and whether it verifies.
+    client: Option<((SocketAddr, bool), Client)>,
+    /// Failures too, or each of those waiting would try a dead kubelet in turn.
+    recent: HashMap<Report, (Instant, Result<Bytes, Refusal>)>,
+    meter: CpuMeter,
+}
+
+impl Kubelets {
+    pub fn new(worker: &Client, credential: Credential) -> Self {
+        let address = |node: Object| {
+            let status = &node.data["status"];
+            let address = json::find(&status["addresses"], "type", "InternalIP")["address"].as_str()?.parse().ok()?;
+            Some(SocketAddr::new(
+                address,
+                status["daemonEndpoints"]["kubeletEndpoint"]["Port"].as_u64()?.try_into().ok()?,
+            ))
+        };
+        Self { addresses: Cache::new(Objects::of::<Node>(worker), address), credential, by_vnode: Mutex::default() }
+    }
+
+    /// Forgets the vnodes that are gone.
+    pub fn retain(&self, exists: impl Fn(&str) -> bool) {
+        self.by_vnode.lock().retain(|vnode, _| exists(vnode));
+    }
+}
+
+pub(super) async fn report(
+    proxier: &Proxier,
+    vnode: &ServedVnode,
+    report: Report,
+    render: impl Fn(&[u8], &mut CpuMeter) -> anyhow::Result<String>,
+) -> Result<Bytes, Refusal> {
+    let kubelet = proxier.kubelets.by_vnode.lock().entry(vnode.name.clone()).or_default().clone();
+    let mut kubelet = kubelet.lock().await;
+    kubelet.recent.retain(|_, (made, _)| made.elapsed() < KEEP);
+    if let Some((_, recent)) = kubelet.recent.get(&report) {
+        return recent.clone();
+    }
+    let verifies = proxier.binding.only().is_none_or(|binding| !binding.0.spec.insecure_skip_kubelet_tls_verify);
+    let scraped = timeout(limits::SCRAPE_TIME, kubelet.scrape(&proxier.kubelets, &vnode.node, verifies, report)).await;
+    let scraped = scraped.unwrap_or_else(|_| Err(anyhow!("no answer within {} s", limits::SCRAPE_TIME.as_secs())));
+    note_verification(proxier, vnode, scraped.as_ref().err(), verifies).await;
+
+    let rendered = scraped.and_then(|scraped| render(&scraped, &mut kubelet.meter)).map(Bytes::from);
+    let rendered = rendered
+        .map_err(|error| (StatusCode::BAD_GATEWAY, format!("cannot read the kubelet of {}: {error:#}", vnode.node)));
+    kubelet.recent.insert(report, (Instant::now(), rendered.clone()));
+    rendered
+}
+
+impl Kubelet {
+    async fn scrape(
+        &mut self,
+        kubelets: &Kubelets,
+        node: &str,
+        verifies: bool,
+        report: Report,
+    ) -> anyhow::Result<Bytes> {
+        let target = (*kubelets.addresses.get(node).context("the node has no address")?, verifies);
+        let client = match self.client.clone().filter(|(known, _)| *known == target) {
+            Some((_, client)) => client,
+            None => kubelets.credential.connect_to_kubelet(format!("https://{}", target.0).parse()?, verifies).await?,
+        };
+        self.client = Some((target, client.clone()));
+        let path = match report {
+            Report::Resource => "/metrics/resource",
+            Report::Cadvisor | Report::CadvisorByNode => "/metrics/cadvisor",
+            Report::Summary { only_cpu_and_memory: false } => "/stats/summary",
+            Report::Summary { only_cpu_and_memory: true } => "/stats/summary?only_cpu_and_memory=true",
+        };
+        let answer = client
+            .send(Request::get(path).body(kube::client::Body::empty())?)
+            .await
+            .map_err(|error| anyhow!(describe(&error)))?;
+        ensure!(answer.status().is_success(), "it answered {}", answer.status());
+        Ok(Limited::new(answer.into_body(), limits::SCRAPE_BYTES)
+            .collect()
+            .await
+            .map_err(|error| anyhow!(error))?
+            .to_bytes())
+    }
+}
+
+/// The condition names one failing vnode, and only that one's recovery or removal clears it. So replicas that see
+/// different kubelets don't undo each other's writes.
+async fn note_verification(proxier: &Proxier, vnode: &ServedVnode, failure: Option<&anyhow::Error>, verifies: bool) {
+    let present = conditions::get(proxier, CONDITION).filter(|condition| condition.reason == "CertificateNotTrusted");
+    let blamed = present
+        .as_ref()
+        .and_then(|condition| condition.message.split(':').next())
+        .filter(|name| proxier.vnodes.get(name).is_some());
+    match failure.map(ToString::to_string) {
+        Some(cause) if cause.contains("invalid peer certificate") && blamed.is_none() => {
+            let message = format!(
+                "{}: its kubelet's certificate is not signed by the worker's CA for the node's address, so it has no metrics. \
+                 Have the owner turn on serverTLSBootstrap, or set {SETTING}: true",
+                vnode.name
+            );
+            conditions::set(proxier, CONDITION, false, "CertificateNotTrusted", &message).await;
+        }
+        Some(_) => {}
+        None if !verifies => {
+            conditions::set(proxier, CONDITION, false, "VerificationOff", &format!("{SETTING} is true")).await
+        }
+        None if blamed.is_some_and(|blamed| blamed != vnode.name) => {}
+        None => {
+            conditions::set(proxier, CONDITION, true, "Verified", "the worker's kubelets have trusted certificates")
+                .await
+        }
+    }
+}

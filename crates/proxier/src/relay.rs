@@ -1,0 +1,167 @@
+//! Logs, exec, attach and port-forward, relayed to the worker's API server.
+//!
+//! That server speaks the same SPDY and WebSocket protocols as a kubelet. So only the request line changes, and after
+//! an upgrade the bytes are copied as they are.
+
+use std::time::Duration;
+
+use axum::{body::Body, response::Response};
+use http::{HeaderMap, Request, StatusCode, header::CONTENT_TYPE};
+use http_body_util::{BodyExt, Limited};
+use hyper::{body::Incoming, upgrade::OnUpgrade};
+use hyper_util::rt::TokioIo;
+use k8s_openapi::api::core::v1::Pod;
+use kubeocean_runtime::{Objects, objects::describe};
+use kubeocean_translate::pod::{PhysicalPod, VirtualPod, status::in_virtual_names};
+use serde_json::Value;
+use tokio::{
+    io::{self, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader},
+    time::timeout,
+};
+
+use crate::{
+    route::{Refusal, Stream},
+    state::{Proxier, ServedVnode},
+};
+
+/// All that is passed on. The API server hands us its caller's headers, `Impersonate-*` among them.
+const NEGOTIATION: [&str; 9] = [
+    "connection",
+    "upgrade",
+    "x-stream-protocol-version",
+    "x-accepted-stream-protocol-versions",
+    "sec-websocket-accept",
+    "sec-websocket-extensions",
+    "sec-websocket-key",
+    "sec-websocket-protocol",
+    "sec-websocket-version",
+];
+const ERROR_BYTES: usize = 64 * 1024;
+const BUFFER_BYTES: usize = 32 * 1024;
+/// After one direction has ended, how long the other may take.
+const LINGER: Duration = Duration::from_secs(10);
+
+pub async fn relay(
+    proxier: &Proxier,
+    vnode: Option<&ServedVnode>,
+    stream: &Stream,
+    mut request: Request<Incoming>,
+) -> Result<Response, Refusal> {
+    let full = || {
+        (
+            StatusCode::TOO_MANY_REQUESTS,
+            format!("this proxier already has its limit of {} open streams", proxier.streams.most),
+        )
+    };
+    let slot = proxier.streams.open().ok_or_else(full)?;
+    let (pod, physical) = resolve(proxier, vnode, stream).await?;
+
+    let path = format!(
+        "/api/v1/namespaces/{}/pods/{}/{}?{}",
+        proxier.mount_namespace, physical.name, stream.subresource, stream.query
+    );
+    let upstream = Request::builder().method(request.method()).uri(path).body(kube::client::Body::empty());
+    let mut upstream = upstream.map_err(|error| (StatusCode::URI_TOO_LONG, error.to_string()))?;
+    *upstream.headers_mut() = only(&NEGOTIATION, request.headers());
+    let mut answer = proxier.worker.send(upstream).await.map_err(|error| unreachable(describe(&error)))?;
+
+    let mut response = Response::new(Body::empty());
+    *response.status_mut() = answer.status();
+    if answer.status() == StatusCode::SWITCHING_PROTOCOLS {
+        *response.headers_mut() = only(&NEGOTIATION, answer.headers());
+        let (caller, worker) = (hyper::upgrade::on(&mut request), hyper::upgrade::on(&mut answer));
+        tokio::spawn(async move {
+            splice(caller, worker).await;
+            drop(slot);
+        });
+    } else if answer.status().is_success() {
+        *response.headers_mut() = only(&[CONTENT_TYPE.as_str()], answer.headers());
+        *response.body_mut() = Body::new(answer.into_body().map_frame(move |frame| {
+            let _held_until_the_body_is_dropped = &slot;
+            frame
+        }));
+    } else {
+        let (status, message) = read_refusal(answer).await;
+        return Err((status, in_virtual_names(&message, &pod, &physical)));
+    }
+    Ok(response)
+}
+
+/// Finds the pair of pods, asking both API servers so that nothing stale is trusted. The name is computed and the
+/// physical pod must point back, so nothing that a pod's author can edit decides where a caller ends up.
+async fn resolve(
+    proxier: &Proxier,
+    vnode: Option<&ServedVnode>,
+    stream: &Stream,
+) -> Result<(VirtualPod, PhysicalPod), Refusal> {
+    let missing = |what: &str| (StatusCode::NOT_FOUND, format!("pod {}/{} {what}", stream.namespace, stream.pod));
+    let pod = proxier.pods.objects().within(&stream.namespace).get(&stream.pod).await;
+    let pod = pod.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
+    let is_target = |pod: &VirtualPod| {
+        vnode.is_none_or(|vnode| vnode.name == pod.vnode()) && stream.uid.as_ref().is_none_or(|uid| *uid == pod.id.uid)
+    };
+    let pod = pod
+        .and_then(|pod| VirtualPod::read(pod.metadata, pod.data))
+        .filter(is_target)
+        .ok_or_else(|| missing("does not exist on this node"))?;
+    // Containers that the worker's webhooks added are not the caller's.
+    if let Some(container) = stream.container.as_ref().filter(|container| !pod.has_container(container)) {
+        return Err(missing(&format!("has no container {container}")));
+    }
+
+    let name = pod.physical_name(&proxier.options.cluster_domain);
+    let physical = Objects::of::<Pod>(&proxier.worker).within(&proxier.mount_namespace).get(&name).await;
+    let physical = physical.map_err(|error| unreachable(error.message))?;
+    let physical = physical.and_then(|found| PhysicalPod::read(&found.metadata, &found.data, &proxier.binding_uid));
+    match physical.filter(|physical| physical.of == pod.id && physical.name == name) {
+        Some(physical) => Ok((pod, physical)),
+        // Not 404, which the API server would turn into "pod not found".
+        None => {
+            Err((StatusCode::BAD_REQUEST, missing("has not started in the worker cluster, or is no longer there").1))
+        }
+    }
+}
+
+fn unreachable(cause: String) -> Refusal {
+    (StatusCode::BAD_GATEWAY, format!("the worker cluster does not answer: {cause}"))
+}
+
+async fn read_refusal(answer: http::Response<kube::client::Body>) -> Refusal {
+    let status = answer.status();
+    let body =
+        Limited::new(answer.into_body(), ERROR_BYTES).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    let explained =
+        serde_json::from_slice::<Value>(&body).ok().and_then(|status| status["message"].as_str().map(str::to_owned));
+    let message = explained.unwrap_or_else(|| String::from_utf8_lossy(&body).into_owned());
+    match status.as_u16() {
+        // These would read as if the caller were at fault, and a redirect would send the API server elsewhere.
+        300..=399 | 401 | 403 => {
+            (StatusCode::BAD_GATEWAY, format!("the worker cluster refused the proxier: {message}"))
+        }
+        _ => (status, message),
+    }
+}
+
+fn only(names: &[&str], headers: &HeaderMap) -> HeaderMap {
+    headers
+        .iter()
+        .filter(|(name, _)| names.contains(&name.as_str()))
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
+}
+
+async fn splice(caller: OnUpgrade, worker: OnUpgrade) {
+    let Ok((caller, worker)) = futures::try_join!(caller, worker) else { return };
+    let ((from_caller, to_caller), (from_worker, to_worker)) =
+        (io::split(TokioIo::new(caller)), io::split(TokioIo::new(worker)));
+    let (up, down) = (Box::pin(copy(from_caller, to_worker)), Box::pin(copy(from_worker, to_caller)));
+    // Neither protocol half-closes, so the end of one direction is the end of the stream. The other is only given time
+    // to deliver what is on its way.
+    let _ = timeout(LINGER, futures::future::select(up, down).await.factor_first().1).await;
+}
+
+/// Reads no more than it can write, so a slow reader holds back the writer.
+async fn copy(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
+    let _ = io::copy_buf(&mut BufReader::with_capacity(BUFFER_BYTES, from), &mut to).await;
+    let _ = timeout(LINGER, to.shutdown()).await;
+}

@@ -1,0 +1,132 @@
+//! All that the proxier's requests share.
+
+use futures::join;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::Client;
+use kubeocean_api::keys::label;
+use kubeocean_runtime::{Binding, Cache, Object, Objects, credential::Credential, server::Server};
+use kubeocean_translate::{json, names, node::Vnode, pod::PhysicalPod};
+use serde_json::json;
+use tokio::sync::watch;
+
+use crate::{
+    Options,
+    auth::Gate,
+    limits::Streams,
+    metrics::{Kubelets, MeteredPod},
+    tls::Tls,
+};
+
+pub struct Proxier {
+    pub options: Options,
+    pub server: Server,
+    pub binding_uid: String,
+    pub binding: Cache<Binding>,
+    /// Indexed by port.
+    pub vnodes: Cache<ServedVnode>,
+    pub vnodes_changed: watch::Sender<()>,
+    /// Indexed by vnode.
+    pub pods: Cache<ListedPod>,
+    pub worker: Client,
+    /// Indexed by vnode.
+    pub physical_pods: Cache<MeteredPod>,
+    pub mount_namespace: String,
+    pub kubelets: Kubelets,
+    pub gate: Gate,
+    pub tls: Tls,
+    pub streams: Streams,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct ServedVnode {
+    pub name: String,
+    /// Its worker node.
+    pub node: String,
+    pub port: u16,
+    address: Option<String>,
+}
+
+/// A virtual pod as `/pods` shows it. Text, because a parsed pod takes ten times the memory.
+#[derive(PartialEq)]
+pub struct ListedPod {
+    vnode: String,
+    pub json: Box<str>,
+}
+
+impl ListedPod {
+    fn read(mut pod: Object, prefix: &str) -> Option<Self> {
+        let vnode = pod.data["spec"]["nodeName"].as_str().filter(|node| node.starts_with(prefix))?.to_owned();
+        pod.metadata.managed_fields = None;
+        Some(Self { vnode, json: json!({ "metadata": pod.metadata, "spec": json::take(&mut pod.data, "spec"), "status": json::take(&mut pod.data, "status") }).to_string().into() })
+    }
+}
+
+impl Proxier {
+    pub async fn new(
+        server: Server,
+        binding: &Binding,
+        credential: Credential,
+        options: Options,
+    ) -> anyhow::Result<Self> {
+        let (home, worker) = (&server.client, credential.connect().await?);
+        let (cluster_id, uid, mount) =
+            (binding.0.spec.cluster_id.clone(), binding.uid().to_owned(), binding.0.spec.mount_namespace());
+        let (prefix, ours) = (names::vnode_prefix(&cluster_id), format!("{}={uid}", label::BINDING_UID));
+        let of_cluster = format!("{}={cluster_id}", label::CLUSTER_ID);
+        let vnodes = Cache::new(Objects::of::<Node>(home), move |node| {
+            let vnode = Vnode::read(node.metadata, &node.data)?;
+            Some(ServedVnode {
+                node: vnode.node_in(&cluster_id)?.to_owned(),
+                name: vnode.name,
+                port: vnode.port,
+                address: vnode.address,
+            })
+        });
+        let vnodes_changed = watch::Sender::new(());
+        let announcer = vnodes_changed.clone();
+        vnodes.on_change(move |_, _| announcer.send_replace(()));
+        let physical_pods = Cache::new(Objects::of::<Pod>(&worker).within(mount), move |pod| {
+            PhysicalPod::read(&pod.metadata, &pod.data, &uid).map(MeteredPod::of)
+        });
+        Ok(Self {
+            binding_uid: binding.uid().to_owned(),
+            binding: binding.cache(home),
+            vnodes: vnodes.with_labels(&of_cluster).indexed_by(|vnode| vec![vnode.port.to_string()]),
+            vnodes_changed,
+            pods: Cache::new(Objects::of::<Pod>(home), move |pod| ListedPod::read(pod, &prefix))
+                .with_fields("spec.nodeName!=")
+                .indexed_by(|pod| vec![pod.vnode.clone()]),
+            physical_pods: physical_pods.with_labels(&ours).indexed_by(|pod| vec![pod.vnode.clone()]),
+            mount_namespace: mount.to_owned(),
+            kubelets: Kubelets::new(&worker, credential),
+            gate: Gate::new(home),
+            tls: Tls::new(home, &options)?,
+            streams: Streams::new(options.max_streams),
+            worker,
+            options,
+            server,
+        })
+    }
+
+    pub async fn follow(&self) {
+        let for_metrics = async {
+            if self.options.metrics_enabled {
+                join!(self.physical_pods.follow(), self.kubelets.addresses.follow());
+            }
+        };
+        join!(self.binding.follow(), self.vnodes.follow(), self.pods.follow(), self.tls.follow(), for_metrics);
+    }
+
+    /// Waits for the computing cluster only. With the worker down we must still run, and say so to callers.
+    pub async fn until_informed(&self) {
+        join!(self.binding.synced(), self.vnodes.synced(), self.pods.synced(), self.tls.synced());
+    }
+
+    /// Waits until no vnode has this replica's address.
+    pub async fn until_relieved(&self) {
+        let (own, mut changes) = (self.options.pod_ip.to_string(), self.vnodes_changed.subscribe());
+        while self.vnodes.all().iter().any(|vnode| vnode.address.as_ref() == Some(&own))
+            && changes.changed().await.is_ok()
+        {}
+    }
+}

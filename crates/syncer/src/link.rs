@@ -1,0 +1,65 @@
+//! Whether the worker answers: the syncer's one poll.
+
+use std::{
+    sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
+};
+
+use kubeocean_api::names::ANCHOR;
+use tokio::time::{MissedTickBehavior, interval};
+
+use crate::{state::Syncer, triggers};
+
+const INTERVAL: Duration = Duration::from_secs(10);
+const DEADLINE: Duration = Duration::from_secs(5);
+const FAILURES_UNTIL_DOWN: u32 = 3;
+
+#[derive(Default)]
+pub struct Link {
+    failures: AtomicU32,
+}
+
+impl Link {
+    /// The last probe was answered. Otherwise nothing starts, and the vnodes' Leases are not renewed.
+    pub fn is_up(&self) -> bool {
+        self.failures() == 0
+    }
+
+    /// Several in a row were not. The vnodes' Ready is Unknown.
+    pub fn is_down(&self) -> bool {
+        self.failures() >= FAILURES_UNTIL_DOWN
+    }
+
+    fn failures(&self) -> u32 {
+        self.failures.load(Ordering::Relaxed)
+    }
+}
+
+pub async fn probe(syncer: &Syncer) {
+    let (link, worker) = (&syncer.link, &syncer.worker);
+    let anchor = worker.anchor.objects().clone().with_deadline(DEADLINE);
+    let mut ticks = interval(INTERVAL);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        let problem = match anchor.get(ANCHOR).await {
+            Err(error) => Some(error.to_string()),
+            Ok(_) => worker.is_refusing().then(|| "the worker refuses a watch".to_owned()),
+        };
+        if let Some(problem) = problem {
+            link.failures.store(link.failures().saturating_add(1), Ordering::Relaxed);
+            tracing::warn!(problem, failures = link.failures(), "the worker failed a probe");
+            if link.failures() == FAILURES_UNTIL_DOWN {
+                triggers::all_nodes(syncer);
+            }
+        } else if !link.is_up() {
+            if link.is_down() {
+                // The owner may have changed the policy meanwhile.
+                worker.refresh().await;
+            }
+            link.failures.store(0, Ordering::Relaxed);
+            tracing::info!("the worker answers again");
+            triggers::everything(syncer);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! One physical pod for each virtual pod, from its start to its removal.
+
+pub mod events;
+mod follow;
+mod start;
+pub mod stop;
+mod tokens;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kubeocean_runtime::{ApiError, Next};
+use kubeocean_translate::pod::{
+    PhysicalPod, VirtualPod,
+    lifecycle::{self, Step},
+    status::Status,
+};
+
+use crate::{ledger, lending::Verdict, metrics::MARKED_FAILED, state::Syncer};
+
+pub async fn reconcile(syncer: &Syncer, key: String) -> anyhow::Result<Next> {
+    let pod = syncer.computing.pods.get(&key);
+    let (own, orphans): (Vec<_>, Vec<_>) = syncer
+        .worker
+        .physical_pods(&key)
+        .into_iter()
+        .partition(|physical| pod.as_ref().is_some_and(|pod| pod.id == physical.of));
+    let physical = own.first();
+    if physical.is_some() || !pod.as_ref().is_some_and(|pod| pod.is_wanted() && syncer.ledger.holds(&pod.id)) {
+        ledger::release(syncer, &key);
+    }
+
+    let orphans_stopped = stop::orphans(syncer, &key, &orphans).await;
+    let next = match (&pod, physical) {
+        (Some(pod), Some(physical)) => with_physical(syncer, pod, physical).await,
+        (Some(pod), None) => without_physical(syncer, pod, !orphans.is_empty()).await,
+        (None, _) => {
+            syncer.memory.lock().deleted_physical.remove(&key);
+            Ok(Next::ON_CHANGE)
+        }
+    };
+    if let Some(idle) = pod.filter(|pod| !is_using_worker(syncer, &pod.id)) {
+        idle.references.iter().for_each(|reference| syncer.queues.copies.add(reference.clone()));
+    }
+    orphans_stopped.and(tokens::remove_unused(syncer, &key).await).and(next)
+}
+
+/// Whether a pod runs or is about to, and so needs its copies and tokens.
+pub fn is_using_worker(syncer: &Syncer, pod: &kubeocean_translate::pod::PodId) -> bool {
+    syncer.ledger.holds(pod) || syncer.worker.physical_pod(pod).is_some_and(|physical| !physical.is_finished())
+}
+
+async fn with_physical(syncer: &Syncer, pod: &VirtualPod, physical: &PhysicalPod) -> anyhow::Result<Next> {
+    let now = Timestamp::now();
+    let verdict = Verdict::on(syncer, &physical.node, now);
+    match lifecycle::next_step(pod, physical, verdict.standing, now) {
+        Step::Evict(_) => syncer.queues.reclaims.add(pod.id.key()),
+        // What the cache says is old, and the computing cluster has its own view of pods on a node that is not Ready.
+        _ if syncer.link.is_down() => {}
+        Step::Follow(deadline) => return follow::follow(syncer, pod, physical, &verdict, deadline).await,
+        Step::Stop { grace } => {
+            stop::delete_physical(syncer, physical, grace, &verdict).await?;
+            // One that never started may get another try, so its end is not the virtual pod's.
+            if physical.has_started() {
+                write(syncer, pod, Status::of(pod, now).following(physical, false)).await?;
+            }
+            if !physical.is_finished() {
+                return Ok(Next::at(tokens::keep_fresh(syncer, pod).await?));
+            }
+        }
+        Step::GiveUp(message) => {
+            back_off(syncer, &physical.node, now);
+            fail(syncer, pod, Status::of(pod, now), "FailedSchedulingPod", &message).await?;
+        }
+    }
+    Ok(Next::ON_CHANGE)
+}
+
+async fn without_physical(syncer: &Syncer, pod: &VirtualPod, has_predecessor: bool) -> anyhow::Result<Next> {
+    let key = pod.id.key();
+    let last: Option<Arc<PhysicalPod>> =
+        syncer.memory.lock().deleted_physical.get(&key).filter(|last| last.of == pod.id).cloned();
+    let has_run = pod.has_started() || last.as_ref().is_some_and(|last| last.has_started());
+    let skipped = lifecycle::skipped(pod, &syncer.own_namespace, syncer.settings().spec.running_daemonset_by_default)
+        .filter(|_| !has_run);
+
+    let next = match syncer.node_behind(pod.vnode()) {
+        // Another binding's, or its vnode is about to be made again.
+        None if last.is_none() => {
+            ledger::release(syncer, &key);
+            Next::ON_CHANGE
+        }
+        _ if syncer.link.is_down() && skipped.is_none() => return Ok(Next::ON_CHANGE),
+        _ if has_run || !pod.is_wanted() => {
+            ledger::release(syncer, &key);
+            stop::conclude(syncer, pod, last.as_deref(), skipped.is_some()).await?;
+            Next::ON_CHANGE
+        }
+        None => Next::ON_CHANGE,
+        Some(node) => start::start(syncer, pod, &node, skipped, has_predecessor).await?,
+    };
+    // Only the one that was dealt with: a new physical pod may have come and gone meanwhile.
+    let deleted = &mut syncer.memory.lock().deleted_physical;
+    if deleted.get(&key).is_some_and(|present| present.of != pod.id || Some(present) == last.as_ref()) {
+        deleted.remove(&key);
+    }
+    Ok(next)
+}
+
+/// Writes the status if it differs, and says whether it did.
+async fn write(syncer: &Syncer, pod: &VirtualPod, status: Status<'_>) -> Result<bool, ApiError> {
+    let (pods, Some(patch)) = (&syncer.computing.pods, status.patch()) else { return Ok(false) };
+    match pods.absorb(pods.objects().within(&pod.id.namespace).patch_status(&pod.id.name, &patch)).await {
+        Err(error) if error.is_not_found() => Ok(false),
+        written => written.map(|_| true),
+    }
+}
+
+/// Ends a pod through no fault of its own.
+async fn fail(
+    syncer: &Syncer,
+    pod: &VirtualPod,
+    status: Status<'_>,
+    reason: &str,
+    message: &str,
+) -> Result<(), ApiError> {
+    if write(syncer, pod, status.disrupted(reason, message).failed(reason, message)).await? {
+        MARKED_FAILED.increment(&[&syncer.name]);
+        syncer.events.warning(pod.id.reference(), reason, message);
+    }
+    Ok(())
+}
+
+/// Closes the vnode for a while, so that a controller's next pod goes elsewhere.
+fn back_off(syncer: &Syncer, node: &str, now: Timestamp) {
+    syncer.memory.lock().placement_failures.insert(node.to_owned(), now);
+    syncer.queues.nodes.add(node.to_owned());
+}

@@ -1,0 +1,10 @@
+//! From a worker node to its vnode.
+
+pub mod host_ports;
+mod taints;
+mod vnode;
+mod worker;
+
+pub use taints::PLACEMENT_BACKOFF;
+pub use vnode::{Lending, Mirror, Vnode};
+pub use worker::WorkerNode;

@@ -1,0 +1,64 @@
+//! The taints of a vnode: the worker node's, and our own.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::{api::core::v1::Taint, apimachinery::pkg::apis::meta::v1::Time};
+use kubeocean_api::keys::taint;
+use kubeocean_leasing::standing::Standing;
+
+use super::{Lending, WorkerNode};
+
+/// How long a vnode repels new pods after the worker could not place one.
+pub const PLACEMENT_BACKOFF: SignedDuration = SignedDuration::from_secs(60);
+
+const NO_SCHEDULE: &str = "NoSchedule";
+const OURS: [&str; 5] =
+    [taint::VNODE, taint::OUT_OF_WINDOWS, taint::DELETING, taint::POLICY_FAILED, taint::PLACEMENT_FAILED];
+
+/// The computing cluster's node controller sets and removes these itself, from the conditions and spec of the vnode.
+const DERIVED: [&str; 7] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/memory-pressure",
+    "node.kubernetes.io/disk-pressure",
+    "node.kubernetes.io/pid-pressure",
+    "node.kubernetes.io/network-unavailable",
+    "node.kubernetes.io/unschedulable",
+];
+
+/// What tells one taint of a node from another.
+pub(super) fn identity(taint: &Taint) -> String {
+    format!("{}:{}", taint.key, taint.effect)
+}
+
+pub(super) fn is_ours(taint: &Taint) -> bool {
+    OURS.contains(&taint.key.as_str())
+}
+
+pub(super) fn mirrored(node: &WorkerNode) -> Vec<Taint> {
+    let passes =
+        |taint: &&Taint| !is_ours(taint) && taint.key != taint::CORDONED && !DERIVED.contains(&taint.key.as_str());
+    let cordon = node.cordoned.then(|| plain(taint::CORDONED));
+    node.taints.iter().filter(passes).cloned().chain(cordon).collect()
+}
+
+pub(super) fn ours(lending: &Lending) -> Vec<Taint> {
+    let closing = match lending.standing {
+        Standing::Open => None,
+        Standing::PolicyFailed => Some(plain(taint::POLICY_FAILED)),
+        Standing::OutOfWindows { since, evicting } => {
+            Some(dated(taint::OUT_OF_WINDOWS, if evicting { "NoExecute" } else { NO_SCHEDULE }, since))
+        }
+        Standing::Withdrawn { since, .. } => Some(dated(taint::DELETING, NO_SCHEDULE, since)),
+    };
+    let backoff = lending.placement_failed.map(|since| dated(taint::PLACEMENT_FAILED, NO_SCHEDULE, since));
+    [lending.default_taint.then(|| plain(taint::VNODE)), closing, backoff].into_iter().flatten().collect()
+}
+
+fn plain(key: &str) -> Taint {
+    Taint { key: key.to_owned(), effect: NO_SCHEDULE.to_owned(), ..Taint::default() }
+}
+
+fn dated(key: &str, effect: &str, since: Timestamp) -> Taint {
+    let time_added = Timestamp::from_second(since.as_second()).ok().map(Time);
+    Taint { key: key.to_owned(), effect: effect.to_owned(), value: Some("true".to_owned()), time_added }
+}

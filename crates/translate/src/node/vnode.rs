@@ -1,0 +1,293 @@
+//! A vnode as it is, as it should be, and the writes between the two.
+
+use std::{collections::BTreeSet, net::SocketAddr};
+
+use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Taint, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use kubeocean_api::keys::{annotation, finalizer, label, taint};
+use kubeocean_leasing::{
+    Quantity, Resources,
+    policy::Policy,
+    standing::{ClosedSince, Standing},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    WorkerNode, taints,
+    worker::{read_taints, without_heartbeats},
+};
+use crate::{Labels, json, names::label_value};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Vnode {
+    pub name: String,
+    pub uid: String,
+    pub is_deleting: bool,
+    /// Where its kubelet API is served.
+    pub address: Option<String>,
+    pub port: u16,
+    version: Option<String>,
+    record: Record,
+    finalizers: Vec<String>,
+    labels: Labels,
+    annotations: Labels,
+    taints: Vec<Taint>,
+    cordoned: bool,
+    capacity: Resources,
+    allocatable: Resources,
+    conditions: Value,
+    info: Value,
+}
+
+/// Whose vnode this is, and which of its keys came from the worker node. Everything else was added by someone else.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Record {
+    cluster: String,
+    node: String,
+    labels: BTreeSet<String>,
+    taints: BTreeSet<String>,
+    conditions: BTreeSet<String>,
+}
+
+/// What is known about a vnode's node. Whatever is not known stays as it is.
+#[derive(Clone, Copy, Debug)]
+pub struct Mirror<'a> {
+    pub binding: &'a str,
+    pub node: Option<&'a WorkerNode>,
+    pub lending: Option<&'a Lending<'a>>,
+    pub worker_is_down: bool,
+    /// The addresses of the binding's ready proxiers.
+    pub proxiers: &'a [String],
+    /// Where they serve metrics without authentication, if they do.
+    pub open_metrics_port: Option<u16>,
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Debug)]
+pub struct Lending<'a> {
+    pub standing: Standing,
+    pub policy: Option<&'a Policy>,
+    pub lease: Option<&'a Resources>,
+    pub default_taint: bool,
+    /// When the back-off that is running began.
+    pub placement_failed: Option<Timestamp>,
+}
+
+impl Vnode {
+    /// A vnode that is yet to be filled in and created.
+    pub fn new(name: &str, cluster_id: &str, node: &str, port: u16) -> Self {
+        let record = Record { cluster: cluster_id.to_owned(), node: node.to_owned(), ..Record::default() };
+        Self { name: name.to_owned(), port, record, ..Self::default() }
+    }
+
+    /// Reads any Node. One that is no vnode belongs to no cluster.
+    pub fn read(metadata: ObjectMeta, body: &Value) -> Option<Self> {
+        let (spec, status) = (&body["spec"], &body["status"]);
+        let (labels, annotations) = (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+        // Either mark is enough, so that a vnode survives losing the other.
+        let recorded = annotations.get(annotation::MANAGED_KEYS).and_then(|record| serde_json::from_str(record).ok());
+        let labelled = || {
+            let (cluster, node) = (labels.get(label::CLUSTER_ID)?, annotations.get(annotation::NODE_NAME)?);
+            Some(Record { cluster: cluster.clone(), node: node.clone(), ..Record::default() })
+        };
+        Some(Self {
+            name: metadata.name?,
+            uid: metadata.uid?,
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            port: u16::deserialize(&status["daemonEndpoints"]["kubeletEndpoint"]["Port"]).unwrap_or_default(),
+            version: metadata.resource_version,
+            record: recorded.or_else(labelled).unwrap_or_default(),
+            finalizers: metadata.finalizers.unwrap_or_default(),
+            taints: read_taints(spec),
+            cordoned: spec["unschedulable"] == true,
+            capacity: Resources::from_json(&status["capacity"], Quantity::ZERO),
+            allocatable: Resources::from_json(&status["allocatable"], Quantity::ZERO),
+            address: json::find(&status["addresses"], "type", "InternalIP")["address"].as_str().map(str::to_owned),
+            conditions: without_heartbeats(&status["conditions"]),
+            info: status["nodeInfo"].clone(),
+            labels,
+            annotations,
+        })
+    }
+
+    /// The name of its worker node, if it is a vnode of this cluster.
+    pub fn node_in(&self, cluster_id: &str) -> Option<&str> {
+        (self.record.cluster == cluster_id).then_some(&self.record.node)
+    }
+
+    pub fn closed_since(&self) -> ClosedSince {
+        ClosedSince {
+            out_of_windows: self.tainted_at(taint::OUT_OF_WINDOWS),
+            withdrawn: self.tainted_at(taint::DELETING),
+        }
+    }
+
+    pub fn tainted_at(&self, key: &str) -> Option<Timestamp> {
+        self.taints.iter().filter(|taint| taint.key == key).find_map(|taint| Some(taint.time_added.as_ref()?.0))
+    }
+
+    pub fn owner_reference(&self) -> Value {
+        json!({ "apiVersion": "v1", "kind": "Node", "name": self.name, "uid": self.uid })
+    }
+
+    /// This vnode brought up to date.
+    pub fn mirroring(&self, mirror: Mirror) -> Self {
+        let mut next = self.clone();
+        if let Some(node) = mirror.node {
+            next.copy_from(node);
+        }
+        if let Some(lending) = mirror.lending {
+            next.lend(lending);
+        }
+        if mirror.worker_is_down {
+            next.conditions = unknown(&self.conditions, mirror.now);
+        }
+        let is_served = self.address.as_ref().is_some_and(|address| mirror.proxiers.contains(address));
+        if !is_served && !mirror.proxiers.is_empty() {
+            next.address = Some(mirror.proxiers[usize::from(self.port) % mirror.proxiers.len()].clone());
+        }
+        next.annotations.remove(annotation::PROMETHEUS_URL);
+        if let (Some(port), Some(Ok(address))) = (mirror.open_metrics_port, next.address.as_deref().map(str::parse)) {
+            next.annotations.insert(
+                annotation::PROMETHEUS_URL.to_owned(),
+                format!("{}/{}", SocketAddr::new(address, port), next.name),
+            );
+        }
+        next.mark(mirror.binding);
+        next
+    }
+
+    fn copy_from(&mut self, node: &WorkerNode) {
+        self.labels.retain(|key, _| !self.record.labels.contains(key));
+        self.labels.extend(node.labels.clone());
+        self.record.labels = node.labels.keys().cloned().collect();
+        self.labels.insert(label::NODE_UID.to_owned(), label_value(&node.uid));
+        self.labels.extend(node.address.as_ref().map(|address| (label::NODE_IP.to_owned(), label_value(address))));
+        self.annotations.insert(annotation::NODE_UID.to_owned(), node.uid.clone());
+
+        let mirrored = taints::mirrored(node);
+        let identities = mirrored.iter().map(taints::identity).collect();
+        let previous = std::mem::replace(&mut self.record.taints, identities);
+        self.replace_taints(|taint| previous.contains(&taints::identity(taint)), mirrored);
+
+        let type_of = |condition: &Value| json::text(&condition["type"]).to_owned();
+        let previous =
+            std::mem::replace(&mut self.record.conditions, json::items(&node.conditions).map(type_of).collect());
+        let is_added = |type_: &String| !previous.contains(type_) && !self.record.conditions.contains(type_);
+        let added = json::items(&self.conditions).filter(|condition| is_added(&type_of(condition)));
+        self.conditions = json::items(&node.conditions).chain(added).cloned().collect();
+        self.info = node.info.clone();
+    }
+
+    fn lend(&mut self, lending: &Lending) {
+        self.replace_taints(taints::is_ours, taints::ours(lending));
+        if let Some(lease) = lending.lease {
+            (self.capacity, self.allocatable) = (lease.clone(), lease.clone());
+        }
+        self.annotations.retain(|key, _| key != annotation::POLICIES_APPLIED && key != annotation::POLICY_DETAILS);
+        if let Some(policy) = lending.policy {
+            let limits = policy.terms.as_ref().map(|terms| terms.limits.summary()).unwrap_or_default();
+            self.annotations.insert(annotation::POLICIES_APPLIED.to_owned(), policy.name.clone());
+            self.annotations.insert(annotation::POLICY_DETAILS.to_owned(), format!("{}({limits})", policy.name));
+        }
+    }
+
+    /// Keeps the order, so that taints that have not changed make no write.
+    fn replace_taints(&mut self, is_managed: impl Fn(&Taint) -> bool, wanted: Vec<Taint>) {
+        let clashes = |taint: &Taint| wanted.iter().any(|wanted| taints::identity(wanted) == taints::identity(taint));
+        self.taints.retain(|taint| wanted.contains(taint) || !is_managed(taint) && !clashes(taint));
+        let missing: Vec<_> = wanted.into_iter().filter(|taint| !self.taints.contains(taint)).collect();
+        self.taints.extend(missing);
+    }
+
+    fn mark(&mut self, binding: &str) {
+        let labels = [
+            (label::MANAGED_BY, label::KUBEOCEAN),
+            (label::CLUSTER_BINDING, &label_value(binding)),
+            (label::CLUSTER_ID, &self.record.cluster),
+            (label::NODE_NAME, &label_value(&self.record.node)),
+            (label::PROXIER_PORT, &self.port.to_string()),
+            (label::INSTANCE_TYPE, "vnode"),
+            (label::BETA_INSTANCE_TYPE, "vnode"),
+            ("type", "virtual-kubelet"),
+            ("kubernetes.io/hostname", &self.name),
+            // Its address is a proxier's, where no node port answers.
+            ("node.kubernetes.io/exclude-from-external-load-balancers", "true"),
+        ];
+        self.labels.extend(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        self.annotations.insert(annotation::NODE_NAME.to_owned(), self.record.node.clone());
+        self.annotations.insert(annotation::MANAGED_KEYS.to_owned(), json!(self.record).to_string());
+        if !self.finalizers.iter().any(|present| present == finalizer::VNODE) {
+            self.finalizers.push(finalizer::VNODE.to_owned());
+        }
+    }
+
+    /// The Node to create.
+    pub fn manifest(&self, now: Timestamp) -> Value {
+        let mut node = self.metadata_and_spec();
+        node["metadata"]["finalizers"] = json!([finalizer::VNODE]);
+        node["status"] = with_heartbeats(self.status(), now);
+        node
+    }
+
+    /// The guarded patch that gives this vnode the metadata and spec of `next`, if they differ.
+    pub fn patch_to(&self, next: &Self) -> Option<Value> {
+        json::merge_patch(&self.metadata_and_spec(), &next.metadata_and_spec()).map(|patch| self.guarded(patch))
+    }
+
+    pub fn status_patch_to(&self, next: &Self, now: Timestamp) -> Option<Value> {
+        let patch = json::merge_patch(&self.status(), &next.status())?;
+        Some(self.guarded(json!({ "status": with_heartbeats(patch, now) })))
+    }
+
+    /// The patch that lets a deleted vnode go, if we still hold it.
+    pub fn release_patch(&self) -> Option<Value> {
+        let mut released = self.clone();
+        released.finalizers.retain(|present| present != finalizer::VNODE);
+        self.patch_to(&released)
+    }
+
+    fn guarded(&self, mut patch: Value) -> Value {
+        patch["metadata"]["resourceVersion"] = json!(self.version);
+        patch
+    }
+
+    fn metadata_and_spec(&self) -> Value {
+        json!({
+            "metadata": { "name": self.name, "labels": self.labels, "annotations": self.annotations, "finalizers": self.finalizers },
+            "spec": { "taints": self.taints, "unschedulable": self.cordoned },
+        })
+    }
+
+    fn status(&self) -> Value {
+        let internal = self.address.iter().map(|address| json!({ "type": "InternalIP", "address": address }));
+        json!({
+            "capacity": self.capacity.to_text(),
+            "allocatable": self.allocatable.to_text(),
+            "addresses": internal.chain([json!({ "type": "Hostname", "address": self.name })]).collect::<Value>(),
+            "daemonEndpoints": { "kubeletEndpoint": { "Port": self.port } },
+            "conditions": self.conditions,
+            "nodeInfo": self.info,
+        })
+    }
+}
+
+fn with_heartbeats(mut status: Value, now: Timestamp) -> Value {
+    json::items_mut(&mut status, "conditions")
+        .for_each(|condition| json::set(condition, "lastHeartbeatTime", json::time(now)));
+    status
+}
+
+fn unknown(conditions: &Value, now: Timestamp) -> Value {
+    let lost = json!({
+        "type": "Ready", "status": "Unknown", "lastTransitionTime": json::time(now),
+        "reason": "WorkerUnreachable", "message": "The worker cluster's API server does not answer the syncer",
+    });
+    let is_outdated = |condition: &Value| condition["type"] == "Ready" && condition["status"] != "Unknown";
+    json::items(conditions).map(|condition| if is_outdated(condition) { &lost } else { condition }).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,137 @@
+use kubeocean_leasing::standing::Withdrawal;
+
+use super::*;
+use crate::fixtures::{apply_merge_patch, now, split};
+
+fn worker(edit: Value) -> WorkerNode {
+    let mut node = json!({
+        "metadata": { "name": "node1", "uid": "u1", "labels": { "zone": "a" }, "annotations": { "csi": "disk-1" } },
+        "status": {
+            "conditions": [{ "type": "Ready", "status": "True", "lastHeartbeatTime": "2020-01-01T00:00:00Z" }],
+            "addresses": [{ "type": "InternalIP", "address": "fd00::1" }],
+            "nodeInfo": { "kubeletVersion": "v1.34.3" },
+        },
+    });
+    apply_merge_patch(&mut node, &edit);
+    let (metadata, body) = split(node);
+    WorkerNode::read(metadata, &body).unwrap()
+}
+
+/// The Node as the API server holds it.
+struct Stored(Value);
+
+impl Stored {
+    fn of(node: &WorkerNode) -> Self {
+        let mut stored = Self(Vnode::new("vnode-c-node1", "c", "node1", 20_000).manifest(now()));
+        stored.0["metadata"]["uid"] = "v1".into();
+        stored.0["metadata"]["labels"][label::CLUSTER_ID] = "c".into();
+        stored.0["metadata"]["annotations"][annotation::NODE_NAME] = "node1".into();
+        stored.sync(Some(node), Standing::Open, false);
+        stored
+    }
+
+    fn read(&self) -> Vnode {
+        let (metadata, body) = split(self.0.clone());
+        Vnode::read(metadata, &body).unwrap()
+    }
+
+    /// Returns the number of writes.
+    fn sync(&mut self, node: Option<&WorkerNode>, standing: Standing, worker_is_down: bool) -> usize {
+        let lease = Resources::from_json(&json!({ "cpu": "2000", "memory": "1Gi" }), Quantity::ZERO);
+        let lending =
+            Lending { standing, policy: None, lease: Some(&lease), default_taint: true, placement_failed: None };
+        let proxiers = ["10.0.0.1".to_owned()];
+        let mirror = Mirror {
+            binding: "b",
+            node,
+            lending: Some(&lending),
+            worker_is_down,
+            proxiers: &proxiers,
+            open_metrics_port: Some(9006),
+            now: now(),
+        };
+        let (current, next) = (self.read(), self.read().mirroring(mirror));
+        let patches = [current.patch_to(&next), current.status_patch_to(&next, now())];
+        patches.iter().flatten().map(|patch| apply_merge_patch(&mut self.0, patch)).count()
+    }
+
+    fn taints(&self) -> Vec<String> {
+        self.read().taints.iter().map(taints::identity).collect()
+    }
+}
+
+#[test]
+fn mirrors_the_node_but_not_its_annotations_and_then_writes_nothing() {
+    let node = worker(json!({}));
+    let mut stored = Stored::of(&node);
+    let (metadata, status) = (&stored.0["metadata"], &stored.0["status"]);
+    assert_eq!(metadata["labels"]["zone"], "a");
+    assert!(json::text(&metadata["labels"][label::NODE_IP]).starts_with("fd00--1-"));
+    assert_eq!(metadata["annotations"][annotation::PROMETHEUS_URL], "10.0.0.1:9006/vnode-c-node1");
+    assert!(metadata["annotations"]["csi"].is_null());
+    assert_eq!(status["addresses"][0]["address"], "10.0.0.1");
+    assert_eq!(status["nodeInfo"]["kubeletVersion"], "v1.34.3");
+
+    // The API server's own notation for the same amount.
+    stored.0["status"]["capacity"]["cpu"] = "2k".into();
+    assert_eq!(stored.sync(Some(&node), Standing::Open, false), 0);
+}
+
+#[test]
+fn what_users_add_survives_and_what_the_worker_drops_goes() {
+    let taint = |key: &str, effect: &str| json!({ "key": key, "effect": effect });
+    let theirs = [
+        taint("gpu", "NoSchedule"),
+        taint("node.kubernetes.io/not-ready", "NoExecute"),
+        taint(taint::DELETING, "NoSchedule"),
+    ];
+    let mut stored = Stored::of(&worker(json!({ "spec": { "taints": theirs, "unschedulable": true } })));
+    assert_eq!(
+        stored.taints(),
+        ["gpu:NoSchedule", "kubeocean.io/physical-node-unschedulable:NoSchedule", "kubeocean.io/vnode:NoSchedule"]
+    );
+
+    stored.0["metadata"]["labels"]["mine"] = "x".into();
+    stored.0["metadata"]["labels"][label::CLUSTER_ID] = "edited".into();
+    stored.0["spec"]["taints"].as_array_mut().unwrap().push(taint("gpu", "NoExecute"));
+    stored.0["status"]["conditions"].as_array_mut().unwrap().push(json!({ "type": "Mine", "status": "True" }));
+    stored.sync(Some(&worker(json!({ "metadata": { "labels": { "zone": null } } }))), Standing::Open, false);
+
+    let vnode = stored.read();
+    assert_eq!(stored.taints(), ["kubeocean.io/vnode:NoSchedule", "gpu:NoExecute"]);
+    assert_eq!(
+        ["mine", "zone", label::CLUSTER_ID].map(|key| vnode.labels.get(key).map(String::as_str)),
+        [Some("x"), None, Some("c")]
+    );
+    assert_eq!(json::find(&vnode.conditions, "type", "Mine")["status"], "True");
+}
+
+#[test]
+fn each_standing_has_its_taint_and_records_when_it_began() {
+    let (node, since) = (worker(json!({})), now());
+    let mut stored = Stored::of(&node);
+    for (standing, expected) in [
+        (Standing::OutOfWindows { since, evicting: false }, "kubeocean.io/out-of-time-windows:NoSchedule"),
+        (Standing::OutOfWindows { since, evicting: true }, "kubeocean.io/out-of-time-windows:NoExecute"),
+        (Standing::PolicyFailed, "kubeocean.io/policy-failed:NoSchedule"),
+        (
+            Standing::Withdrawn { why: Withdrawal::Stopped, since, evicting: false },
+            "kubeocean.io/vnode-deleting:NoSchedule",
+        ),
+    ] {
+        assert_eq!(stored.sync(Some(&node), standing, false), 1);
+        assert_eq!(stored.taints(), ["kubeocean.io/vnode:NoSchedule", expected]);
+        assert_eq!(stored.sync(Some(&node), standing, false), 0);
+    }
+    assert_eq!(stored.read().closed_since(), ClosedSince { out_of_windows: None, withdrawn: Some(since) });
+}
+
+#[test]
+fn an_outage_makes_ready_unknown_once() {
+    let node = worker(json!({}));
+    let mut stored = Stored::of(&node);
+    assert_eq!([(); 2].map(|()| stored.sync(None, Standing::Open, true)), [1, 0]);
+    assert_eq!(stored.0["status"]["conditions"][0]["status"], "Unknown");
+    stored.sync(Some(&node), Standing::Open, false);
+    assert_eq!(stored.0["status"]["conditions"][0]["status"], "True");
+}

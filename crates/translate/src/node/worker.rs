@@ -1,0 +1,65 @@
+//! What we keep of a worker node.
+
+use k8s_openapi::{api::core::v1::Taint, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use kubeocean_leasing::{Quantity, Resources};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Labels, json};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct WorkerNode {
+    pub name: String,
+    pub uid: String,
+    pub labels: Labels,
+    pub cordoned: bool,
+    pub allocatable: Resources,
+    pub address: Option<String>,
+    pub(super) taints: Vec<Taint>,
+    pub(super) conditions: Value,
+    pub(super) info: Value,
+}
+
+impl WorkerNode {
+    pub fn read(metadata: ObjectMeta, body: &Value) -> Option<Self> {
+        let (spec, status) = (&body["spec"], &body["status"]);
+        let allocatable = if status["allocatable"].is_null() { &status["capacity"] } else { &status["allocatable"] };
+        Some(Self {
+            name: metadata.name?,
+            uid: metadata.uid?,
+            labels: metadata.labels.unwrap_or_default(),
+            cordoned: spec["unschedulable"] == true,
+            allocatable: Resources::from_json(allocatable, Quantity::ZERO),
+            address: json::find(&status["addresses"], "type", "InternalIP")["address"].as_str().map(str::to_owned),
+            taints: read_taints(spec),
+            conditions: without_heartbeats(&status["conditions"]),
+            info: status["nodeInfo"].clone(),
+        })
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.readiness() == "True"
+    }
+
+    /// Whether its kubelet reports at all. One that reports NotReady still renews its Lease.
+    pub fn is_reporting(&self) -> bool {
+        matches!(self.readiness(), "True" | "False")
+    }
+
+    fn readiness(&self) -> &str {
+        json::text(&json::find(&self.conditions, "type", "Ready")["status"])
+    }
+}
+
+pub(super) fn read_taints(spec: &Value) -> Vec<Taint> {
+    json::items(&spec["taints"]).filter_map(|taint| Taint::deserialize(taint).ok()).collect()
+}
+
+/// Heartbeat times change all the time and say nothing that the Lease doesn't.
+pub(super) fn without_heartbeats(conditions: &Value) -> Value {
+    let trim = |mut condition: Value| {
+        json::take(&mut condition, "lastHeartbeatTime");
+        condition
+    };
+    json::items(conditions).cloned().map(trim).collect()
+}

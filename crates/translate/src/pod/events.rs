@@ -1,0 +1,34 @@
+//! An Event about a physical pod, as one about its virtual pod.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::{Value, json};
+
+use super::{PhysicalPod, VirtualPod, status::in_virtual_names};
+use crate::{json, names};
+
+/// The virtual pod has its own `Scheduled`.
+pub fn is_worth_retelling(event: &Value) -> bool {
+    event["involvedObject"]["kind"] == "Pod" && event["reason"] != "Scheduled"
+}
+
+/// Its name follows from the original's, so a repeat updates the count.
+pub fn retell(metadata: &ObjectMeta, event: &Value, pod: &VirtualPod, physical: &PhysicalPod) -> Value {
+    let mut about = json!(pod.id.reference());
+    json::set(&mut about, "fieldPath", event["involvedObject"]["fieldPath"].clone());
+    // Kubelets fill in the old fields, and schedulers the new ones.
+    let either = |old: &Value, new: &Value| if old.is_null() { new.clone() } else { old.clone() };
+    let created = json!(metadata.creation_timestamp);
+    let component = either(&event["source"]["component"], &event["reportingComponent"]);
+    let last_seen = json::read_time(&event["series"]["lastObservedTime"]).map_or(created.clone(), json::time);
+    json!({
+        "metadata": { "name": format!("{}.{}", pod.id.uid, names::hash(metadata.name.as_deref().unwrap_or_default())) },
+        "involvedObject": about,
+        "type": event["type"],
+        "reason": event["reason"],
+        "message": in_virtual_names(json::text(&event["message"]), pod, physical),
+        "source": { "component": component, "host": pod.vnode() },
+        "count": event["count"].as_u64().or(event["series"]["count"].as_u64()).unwrap_or(1),
+        "firstTimestamp": either(&event["firstTimestamp"], &created),
+        "lastTimestamp": either(&event["lastTimestamp"], &last_seen),
+    })
+}

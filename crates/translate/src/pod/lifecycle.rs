@@ -1,0 +1,169 @@
+//! What to do next about a virtual pod and its physical pod.
+
+use jiff::{SignedDuration, Timestamp};
+use kubeocean_api::{keys::annotation, names::PLACEHOLDER_NAMESPACE};
+use kubeocean_leasing::standing::Standing;
+
+use super::{PhysicalPod, VirtualPod};
+use crate::json;
+
+/// How long the worker's scheduler may try.
+const PLACEMENT_DEADLINE: SignedDuration = SignedDuration::from_secs(60);
+const SYSTEM_NAMESPACES: [&str; 5] =
+    ["kube-system", "kube-public", "kube-node-lease", "kubeocean-system", PLACEHOLDER_NAMESPACE];
+
+/// Why a pod is never started on a vnode, if so. `own_namespace` is the syncer's.
+pub fn skipped(pod: &VirtualPod, own_namespace: &str, runs_daemon_sets: bool) -> Option<&'static str> {
+    let namespace = pod.id.namespace.as_str();
+    let is_daemon = pod.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet");
+    let opts_in = pod
+        .annotations
+        .get(annotation::RUNNING_DAEMONSET)
+        .is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
+    if namespace == own_namespace || SYSTEM_NAMESPACES.contains(&namespace) {
+        Some("Pods of system namespaces do not run on vnodes")
+    } else if is_daemon && !opts_in && !runs_daemon_sets {
+        Some("A DaemonSet's pod runs on a vnode only with the annotation kubeocean.io/running-daemonset: \"true\"")
+    } else {
+        None
+    }
+}
+
+/// For a virtual pod with a physical pod.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Carry status up and changes down. Look again at this time.
+    Follow(Option<Timestamp>),
+    /// Delete the physical pod, with at most this grace.
+    Stop { grace: Option<i64> },
+    /// Delete both pods, for this reason.
+    Evict(&'static str),
+    /// Fail the virtual pod, with the worker's explanation.
+    GiveUp(String),
+}
+
+pub fn next_step(pod: &VirtualPod, physical: &PhysicalPod, standing: Standing, now: Timestamp) -> Step {
+    let vnode_is_going = matches!(standing, Standing::Withdrawn { evicting: true, .. });
+    if pod.deletion_grace.is_some() {
+        return Step::Stop { grace: pod.deletion_grace };
+    }
+    if physical.is_finished() {
+        // It holds only its logs, and keeps them for as long as the vnode exists.
+        return if vnode_is_going { Step::Stop { grace: None } } else { Step::Follow(None) };
+    }
+    if pod.is_finished() {
+        return Step::Stop { grace: None };
+    }
+    match standing.closure() {
+        Some(why) if standing.is_evicting() => return Step::Evict(why),
+        // The worker's scheduler could still start it, outside the lease.
+        Some(_) if !physical.is_placed => return Step::Stop { grace: None },
+        _ if physical.is_placed => return Step::Follow(None),
+        _ => {}
+    }
+    match physical.created.checked_add(PLACEMENT_DEADLINE) {
+        Ok(deadline) if now < deadline => Step::Follow(Some(deadline)),
+        _ => {
+            let why = json::find(&physical.status["conditions"], "type", "PodScheduled")["message"].as_str();
+            Step::GiveUp(format!(
+                "The worker could not place the pod: {}",
+                why.unwrap_or("its scheduler did not answer")
+            ))
+        }
+    }
+}
+
+/// The grace for deleting a physical pod, or `None` when a deletion at least as quick is under way.
+pub fn stop_grace(physical: &PhysicalPod, asked: Option<i64>, max_grace: Option<i64>) -> Option<i64> {
+    // Zero would remove the pod's record while its containers still run.
+    let grace = asked.unwrap_or(physical.grace).min(max_grace.unwrap_or(physical.grace)).max(1);
+    physical.deletion_grace.is_none_or(|under_way| grace < under_way).then_some(grace)
+}
+
+/// Whether the worker's kubelet turned the pod away, as it would the next one.
+pub fn was_rejected(physical: &PhysicalPod) -> bool {
+    let reason = json::text(&physical.status["reason"]);
+    physical.is_finished()
+        && (reason.starts_with("OutOf") || ["NodePorts", "UnexpectedAdmissionError"].contains(&reason))
+}
+
+#[cfg(test)]
+mod tests {
+    use kubeocean_leasing::standing::Withdrawal;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::fixtures::{now, physical_pod, virtual_pod};
+
+    #[test]
+    fn decides_from_both_pods_and_the_standing() {
+        let phase = |phase: &str| json!({ "spec": { "nodeName": "node1" }, "status": { "phase": phase } });
+        let unplaced = |created: &str| json!({ "metadata": { "creationTimestamp": format!("2027-01-01T{created}Z") } });
+        let deleted =
+            json!({ "metadata": { "deletionTimestamp": json::time(now()), "deletionGracePeriodSeconds": 7 } });
+        let closed = |evicting| Standing::OutOfWindows { since: now(), evicting };
+        let going = Standing::Withdrawn { why: Withdrawal::Unbinding, since: now(), evicting: true };
+        let stop = Step::Stop { grace: None };
+        for (pod, physical, standing, expected) in [
+            (phase("Running"), phase("Running"), Standing::Open, Step::Follow(None)),
+            (phase("Running"), phase("Running"), closed(false), Step::Follow(None)),
+            (phase("Running"), phase("Running"), Standing::PolicyFailed, Step::Follow(None)),
+            (
+                phase("Running"),
+                phase("Running"),
+                closed(true),
+                Step::Evict("the node is outside its lease's time windows"),
+            ),
+            (phase("Running"), phase("Succeeded"), closed(true), Step::Follow(None)),
+            (phase("Succeeded"), phase("Succeeded"), going, stop.clone()),
+            (phase("Succeeded"), phase("Running"), Standing::Open, stop.clone()),
+            (deleted, phase("Running"), closed(true), Step::Stop { grace: Some(7) }),
+            (json!({}), unplaced("12:00:00"), closed(false), stop),
+            (json!({}), unplaced("11:59:01"), Standing::Open, Step::Follow("2027-01-01T12:00:01Z".parse().ok())),
+            (
+                json!({}),
+                unplaced("11:59:00"),
+                Standing::Open,
+                Step::GiveUp("The worker could not place the pod: its scheduler did not answer".to_owned()),
+            ),
+        ] {
+            let case = format!("{pod} {physical} {standing:?}");
+            let pod = virtual_pod(pod);
+            assert_eq!(next_step(&pod, &physical_pod(&pod, physical), standing, now()), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_delete_is_capped_never_forced_and_never_repeated() {
+        for (under_way, asked, cap, expected) in [
+            (None, None, Some(120), Some(30)),
+            (None, Some(100), Some(120), Some(100)),
+            (None, Some(3600), Some(120), Some(120)),
+            (None, Some(3600), None, Some(30)),
+            (None, Some(0), Some(120), Some(1)),
+            (Some(30), Some(30), Some(120), None),
+            (Some(30), Some(5), Some(120), Some(5)),
+        ] {
+            let physical =
+                PhysicalPod { deletion_grace: under_way, ..physical_pod(&virtual_pod(json!({})), json!({})) };
+            assert_eq!(stop_grace(&physical, asked, cap), expected, "{under_way:?} {asked:?} {cap:?}");
+        }
+    }
+
+    #[test]
+    fn skips_system_pods_and_daemons_that_did_not_opt_in() {
+        let owners = json!([{ "apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d" }]);
+        let daemon = |annotations: Value| json!({ "ownerReferences": owners, "annotations": annotations });
+        for (metadata, by_default, expected) in [
+            (json!({}), false, false),
+            (json!({ "namespace": "kube-system" }), true, true),
+            (json!({ "namespace": "home" }), true, true),
+            (daemon(json!({})), false, true),
+            (daemon(json!({})), true, false),
+            (daemon(json!({ annotation::RUNNING_DAEMONSET: "True" })), false, false),
+        ] {
+            let pod = virtual_pod(json!({ "metadata": metadata }));
+            assert_eq!(skipped(&pod, "home", by_default).is_some(), expected, "{metadata}");
+        }
+    }
+}

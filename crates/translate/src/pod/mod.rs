@@ -1,0 +1,34 @@
+//! From a virtual pod to its physical pod, and back.
+//!
+//! Specs and statuses stay JSON, and only the paths that we own are edited, so fields newer than this code survive.
+
+mod downward;
+pub mod events;
+mod hostname;
+pub mod lifecycle;
+pub mod metadata;
+pub mod network;
+pub mod physical;
+pub mod references;
+pub mod status;
+pub mod tokens;
+pub mod update;
+mod views;
+
+pub use views::{PhysicalPod, PodId, VirtualPod, is_finished};
+
+const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
+
+/// Something in a pod that cannot be done on a vnode.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field} {why}")]
+pub struct Refusal {
+    pub field: String,
+    pub why: String,
+}
+
+impl Refusal {
+    pub fn new(field: impl Into<String>, why: impl Into<String>) -> Self {
+        Self { field: field.into(), why: why.into() }
+    }
+}

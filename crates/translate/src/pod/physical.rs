@@ -1,0 +1,123 @@
+//! The physical pod of a virtual pod.
+
+use kubeocean_api::keys::annotation;
+use serde_json::{Value, json};
+
+use super::{
+    CONTAINER_LISTS, Refusal, VirtualPod, downward, hostname, metadata,
+    network::{self, Routes},
+    references, tokens,
+    update::Record,
+};
+use crate::{Labels, anchor::Anchor, json};
+
+/// Fields that refer to the computing cluster, that its admission filled in, or that the syncer serves itself.
+const STAY_BEHIND: [&str; 17] = [
+    "affinity",
+    "evictionResponders",
+    "nodeName",
+    "nodeSelector",
+    "overhead",
+    "preemptionPolicy",
+    "priority",
+    "readinessGates",
+    "schedulerName",
+    "schedulingGates",
+    "schedulingGroup",
+    "serviceAccount",
+    "serviceAccountName",
+    "setHostnameAsFQDN",
+    "subdomain",
+    "topologySpreadConstraints",
+    "workloadRef",
+];
+
+/// Where and how a physical pod runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Placement<'a> {
+    pub node: &'a str,
+    pub priority_class: &'a str,
+    pub direct: bool,
+    pub max_grace: i64,
+}
+
+/// A virtual pod in the worker's terms: all of it that does not depend on the moment of its start.
+#[derive(Clone, Debug)]
+pub struct Translated {
+    pub(super) name: String,
+    pub(super) labels: Labels,
+    pub(super) annotations: Labels,
+    pub(super) spec: Value,
+}
+
+impl Translated {
+    pub fn new(
+        pod: &VirtualPod,
+        node: &str,
+        allows_storage: bool,
+        routes: &Routes,
+        cluster_domain: &str,
+    ) -> Result<Self, Refusal> {
+        let naming = hostname::choose(pod, cluster_domain);
+        let mut spec = pod.spec.clone();
+        references::rename(&pod.id, &mut spec, allows_storage)?;
+        // After renaming, or the token Secrets would be renamed too.
+        tokens::redirect(pod, &mut spec);
+        network::redirect(pod, &mut spec, routes, cluster_domain);
+        let mut annotations = metadata::annotations(pod, node);
+        annotations.extend(downward::redirect(pod, &mut spec));
+
+        STAY_BEHIND.iter().for_each(|field| _ = json::take(&mut spec, field));
+        json::set(&mut spec, "hostname", naming.hostname?);
+        json::set(&mut spec, "automountServiceAccountToken", false);
+        Ok(Self { name: naming.pod_name, labels: metadata::labels(pod), annotations, spec })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The pod to create.
+    pub fn manifest(&self, anchor: &Anchor, placement: Placement) -> Value {
+        let mut spec = self.spec.clone();
+        // They can only be added later.
+        json::take(&mut spec, "ephemeralContainers");
+        json::set(&mut spec, "priorityClassName", placement.priority_class);
+        if placement.direct {
+            json::set(&mut spec, "nodeName", placement.node);
+        } else {
+            let pin =
+                json!({ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": [placement.node] }] });
+            let required = json!({ "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [pin] } });
+            json::set(&mut spec, "affinity", json!({ "nodeAffinity": required }));
+        }
+        cap_grace(&mut spec, placement.max_grace);
+
+        let mut annotations = self.annotations.clone();
+        annotations.insert(annotation::MANAGED_KEYS.to_owned(), json!(Record::of(self)).to_string());
+        json!({ "metadata": anchor.dependent(&self.name, self.labels.clone(), annotations), "spec": spec })
+    }
+}
+
+/// Caps every wait that could keep a pod on the node after it was told to stop.
+fn cap_grace(spec: &mut Value, most: i64) {
+    const GRACE: &str = "terminationGracePeriodSeconds";
+    json::set(spec, GRACE, spec[GRACE].as_i64().unwrap_or(30).min(most));
+    let probes = ["livenessProbe", "startupProbe"].map(|probe| format!("/{probe}/{GRACE}"));
+    // The API server refuses a sleep that is longer than the grace.
+    let sleeps = ["preStop", "postStart"].map(|hook| format!("/lifecycle/{hook}/sleep/seconds"));
+    for list in CONTAINER_LISTS {
+        for container in json::items_mut(spec, list) {
+            for (pointer, most) in
+                probes.iter().map(|probe| (probe, most.max(1))).chain(sleeps.iter().map(|sleep| (sleep, most)))
+            {
+                if let Some(seconds) = container.pointer_mut(pointer).filter(|seconds| seconds.as_i64() > Some(most)) {
+                    *seconds = most.into();
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,123 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::{
+    fixtures::{PLACEMENT, anchor, routes, seeded, translated, virtual_pod},
+    names,
+    pod::references::Kind,
+};
+
+const NAME: &str = "THE-NAME";
+
+/// Every place where the Pod API names an object of the pod's namespace, written from its reference.
+fn places() -> Vec<(Kind, &'static str, Value)> {
+    let named = json!({ "name": NAME });
+    let mut places = vec![(Kind::Secret, "imagePullSecrets", named.clone())];
+    for list in ["initContainers", "containers", "ephemeralContainers"] {
+        places.extend([
+            (Kind::ConfigMap, list, json!({ "env": [{ "valueFrom": { "configMapKeyRef": named } }] })),
+            (Kind::Secret, list, json!({ "env": [{ "valueFrom": { "secretKeyRef": named } }] })),
+            (Kind::ConfigMap, list, json!({ "envFrom": [{ "prefix": "p", "configMapRef": named }] })),
+            (Kind::Secret, list, json!({ "envFrom": [{ "secretRef": named }] })),
+        ]);
+    }
+    let volumes = [
+        (Kind::ConfigMap, json!({ "configMap": named })),
+        (Kind::ConfigMap, json!({ "projected": { "sources": [{ "configMap": named }] } })),
+        (Kind::Secret, json!({ "projected": { "sources": [{ "secret": named }] } })),
+        (Kind::Secret, json!({ "secret": { "secretName": NAME } })),
+        (Kind::Secret, json!({ "azureFile": { "secretName": NAME } })),
+        (Kind::Secret, json!({ "csi": { "nodePublishSecretRef": named } })),
+        (Kind::Claim, json!({ "persistentVolumeClaim": { "claimName": NAME } })),
+    ];
+    let legacy =
+        ["cephfs", "flexVolume", "iscsi", "rbd"].map(|kind| (Kind::Secret, json!({ kind: { "secretRef": named } })));
+    places.extend(volumes.into_iter().chain(legacy).map(|(kind, volume)| (kind, "volumes", volume)));
+    places
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn no_reference_escapes_renaming(chosen in prop::collection::vec((prop::sample::select(places()), "zz[a-z.]{0,40}z"), 1..12)) {
+        let mut spec = json!({});
+        for ((_, list, item), name) in &chosen {
+            let item: Value = serde_json::from_str(&item.to_string().replace(NAME, name)).unwrap();
+            spec[list] = json::items(&spec[list]).cloned().chain([item]).collect();
+        }
+        let pod = virtual_pod(json!({ "spec": spec }));
+        let physical = translated(&pod).spec.to_string();
+        for ((kind, ..), name) in &chosen {
+            let is_found = pod.references.contains(&references::Reference::new(*kind, "team", name));
+            prop_assert!(!physical.contains(&format!("\"{name}\"")), "{} is in {}", name, physical);
+            prop_assert_eq!(is_found, names::is_object_name(name));
+            prop_assert_eq!(physical.contains(&names::physical("team", name)), is_found);
+        }
+    }
+
+    #[test]
+    fn unknown_fields_survive(field in "new[A-Z][a-z]{1,8}", value in "\\PC{0,20}") {
+        let novel = json!({ &field: { "nested": [value] } });
+        let pod = virtual_pod(json!({ "spec": { &field: novel, "containers": [novel], "volumes": [{ "emptyDir": novel }] } }));
+        let spec = &translated(&pod).manifest(&anchor(), PLACEMENT)["spec"];
+        prop_assert_eq!([&spec[&field], &spec["volumes"][0]["emptyDir"]], [&novel, &novel]);
+        prop_assert_eq!(&spec["containers"][0][&field], &novel[&field]);
+    }
+}
+
+#[test]
+fn refuses_what_it_does_not_know_or_may_not_do_and_names_the_field() {
+    let volume = |volume: Value| json!({ "volumes": [{ "name": "ok", "emptyDir": {} }, volume] });
+    let projection = |kind: &str| volume(json!({ "projected": { "sources": [{ kind: {} }] } }));
+    for (spec, allows_storage, expected) in [
+        (volume(json!({ "novel": {} })), true, "spec.volumes[1].novel is not supported"),
+        (volume(json!({ "storageos": { "secretRef": {} } })), true, "spec.volumes[1].storageos is not supported"),
+        (volume(json!({ "glusterfs": {} })), true, "spec.volumes[1].glusterfs is not supported"),
+        (projection("podCertificate"), true, "spec.volumes[1].projected.sources[].podCertificate is not supported"),
+        (
+            json!({ "containers": [{ "envFrom": [{ "novelRef": {} }] }] }),
+            true,
+            "spec.containers[0].envFrom[].novelRef is not",
+        ),
+        (json!({ "resourceClaims": [{}] }), true, "spec.resourceClaims is not supported"),
+        (volume(json!({ "nfs": {} })), false, "spec.volumes[1].nfs needs the owner's consent"),
+        (volume(json!({ "ephemeral": {} })), false, "spec.volumes[1].ephemeral needs the owner's consent"),
+    ] {
+        let pod = virtual_pod(json!({ "spec": spec }));
+        let refusal =
+            Translated::new(&pod, "node1", allows_storage, &routes(), "cluster.local").unwrap_err().to_string();
+        assert!(refusal.starts_with(expected), "{refusal}");
+    }
+}
+
+#[test]
+fn nothing_about_the_computing_clusters_scheduling_reaches_the_worker() {
+    let pod = virtual_pod(json!({ "spec": {
+        "nodeSelector": { "type": "virtual-kubelet" }, "affinity": { "podAffinity": {} }, "topologySpreadConstraints": [{}],
+        "priority": 9, "priorityClassName": "high", "preemptionPolicy": "PreemptLowerPriority", "schedulerName": "volcano",
+        "overhead": { "cpu": "1" }, "serviceAccountName": "admin", "serviceAccount": "admin",
+    } }));
+    let spec = &translated(&pod).manifest(&anchor(), PLACEMENT)["spec"];
+    let kept = json::fields(spec).keys().cloned().collect::<Vec<_>>().join(" ");
+    let expected = "affinity automountServiceAccountToken containers dnsConfig dnsPolicy enableServiceLinks hostAliases \
+                    hostname priorityClassName terminationGracePeriodSeconds";
+    assert_eq!((kept.as_str(), &spec["priorityClassName"]), (expected, &json!("leased")));
+    assert!(
+        spec["affinity"].to_string().contains(r#""values":["node1"]"#) && spec["affinity"]["podAffinity"].is_null()
+    );
+
+    let direct = &translated(&pod).manifest(&anchor(), Placement { direct: true, ..PLACEMENT })["spec"];
+    assert_eq!((&direct["nodeName"], &direct["affinity"]), (&json!("node1"), &Value::Null));
+}
+
+#[test]
+fn no_wait_outlasts_the_owners_cap() {
+    let container = json!({
+        "lifecycle": { "preStop": { "sleep": { "seconds": 3000 } } },
+        "livenessProbe": { "terminationGracePeriodSeconds": 3000 },
+    });
+    let pod = virtual_pod(json!({ "spec": { "terminationGracePeriodSeconds": 3000, "containers": [container] } }));
+    let spec = translated(&pod).manifest(&anchor(), PLACEMENT)["spec"].to_string();
+    assert_eq!((spec.matches("3000").count(), spec.matches(":120").count()), (0, 3));
+}

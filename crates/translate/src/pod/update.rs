@@ -1,0 +1,187 @@
+//! Carrying changes of a running virtual pod to its physical pod, as strategic merge patches.
+//!
+//! The physical pod records what was last sent, and only what has changed since is sent again. Comparing with its
+//! spec instead would undo the worker's own webhooks, and restart a container whose image they had rewritten.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kubeocean_api::keys::annotation;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{PhysicalPod, physical::Translated};
+use crate::{Labels, json, names};
+
+const RESIZABLE_LISTS: [&str; 2] = ["initContainers", "containers"];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Record {
+    labels: BTreeSet<String>,
+    annotations: BTreeSet<String>,
+    /// A digest of each part that can change.
+    parts: BTreeMap<String, String>,
+}
+
+impl Record {
+    pub(super) fn of(pod: &Translated) -> Self {
+        let resources = resources(&pod.spec);
+        let metadata = json!([pod.labels, pod.annotations]);
+        let mut parts = vec![
+            ("metadata".to_owned(), &metadata),
+            ("resources".to_owned(), &resources),
+            ("tolerations".to_owned(), &pod.spec["tolerations"]),
+            ("deadline".to_owned(), &pod.spec["activeDeadlineSeconds"]),
+        ];
+        let containers = RESIZABLE_LISTS.iter().flat_map(|list| json::items(&pod.spec[list]));
+        parts.extend(containers.map(|container| (image_part(container), &container["image"])));
+        Self {
+            labels: pod.labels.keys().cloned().collect(),
+            annotations: pod.annotations.keys().cloned().collect(),
+            parts: parts
+                .into_iter()
+                .map(|(part, value)| (part, names::hash(&value.to_string())[..16].to_owned()))
+                .collect(),
+        }
+    }
+}
+
+/// The patch for the `resize` subresource, if the resources have changed.
+pub fn resize(wanted: &Translated, physical: &PhysicalPod) -> Option<Value> {
+    let has_changed = Record::of(wanted).parts.get("resources") != physical.record.parts.get("resources");
+    has_changed.then(|| json!({ "metadata": { "uid": physical.uid }, "spec": resources(&wanted.spec) }))
+}
+
+/// The patch for the pod itself. It records the resources as sent only if they `were_resized`.
+pub fn pod(wanted: &Translated, physical: &PhysicalPod, were_resized: bool) -> Option<Value> {
+    let (sent, mut record) = (&physical.record, Record::of(wanted));
+    if !were_resized {
+        record.parts.remove("resources");
+        record.parts.extend(sent.parts.get_key_value("resources").map(|(part, digest)| (part.clone(), digest.clone())));
+    }
+    if record == *sent {
+        return None;
+    }
+    let has_changed = |part: &str| record.parts.get(part) != sent.parts.get(part);
+
+    let mut patch = json!({ "metadata": { "uid": physical.uid }, "spec": {} });
+    if has_changed("metadata") {
+        patch["metadata"]["labels"] = replacing(&sent.labels, &wanted.labels);
+        patch["metadata"]["annotations"] = replacing(&sent.annotations, &wanted.annotations);
+    }
+    patch["metadata"]["annotations"][annotation::MANAGED_KEYS] = json!(record).to_string().into();
+    let spec = &mut patch["spec"];
+    if has_changed("deadline") {
+        json::set(spec, "activeDeadlineSeconds", wanted.spec["activeDeadlineSeconds"].clone());
+    }
+    if has_changed("tolerations") {
+        json::set(spec, "tolerations", tolerations(&physical.tolerations, &wanted.spec["tolerations"]));
+    }
+    for list in RESIZABLE_LISTS {
+        let changed = json::items(&wanted.spec[list]).filter(|container| has_changed(&image_part(container)));
+        json::set(spec, list, changed.map(|container| only(container, "image")).collect::<Value>());
+    }
+    Some(patch)
+}
+
+/// The patch for the `ephemeralcontainers` subresource. Send it last: new containers may need new annotations.
+pub fn ephemeral(wanted: &Translated, physical: &PhysicalPod) -> Option<Value> {
+    let is_new = |container: &&Value| !physical.ephemeral_containers.iter().any(|name| container["name"] == **name);
+    let new: Vec<_> = json::items(&wanted.spec["ephemeralContainers"]).filter(is_new).collect();
+    (!new.is_empty()).then(|| json!({ "metadata": { "uid": physical.uid }, "spec": { "ephemeralContainers": new } }))
+}
+
+fn image_part(container: &Value) -> String {
+    format!("image/{}", json::text(&container["name"]))
+}
+
+fn only(container: &Value, field: &str) -> Value {
+    let mut part = json!({ "name": container["name"] });
+    json::set(&mut part, field, container[field].clone());
+    part
+}
+
+fn resources(spec: &Value) -> Value {
+    let mut resources = json!({});
+    json::set(&mut resources, "resources", spec["resources"].clone());
+    for list in RESIZABLE_LISTS {
+        json::set(
+            &mut resources,
+            list,
+            json::items(&spec[list]).map(|container| only(container, "resources")).collect::<Value>(),
+        );
+    }
+    resources
+}
+
+fn replacing(sent: &BTreeSet<String>, wanted: &Labels) -> Value {
+    let removals = sent.iter().map(|key| (key.clone(), Value::Null));
+    removals.chain(wanted.iter().map(|(key, value)| (key.clone(), value.as_str().into()))).collect()
+}
+
+/// A toleration can be added or have its seconds changed, but not be removed, and the worker may have added its own.
+fn tolerations(present: &Value, wanted: &Value) -> Value {
+    let is_same =
+        |a: &Value, b: &Value| ["key", "operator", "value", "effect"].iter().all(|field| a[field] == b[field]);
+    let workers = json::items(present).filter(|present| !json::items(wanted).any(|wanted| is_same(present, wanted)));
+    json::items(wanted).chain(workers).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{physical_pod, translated, virtual_pod};
+
+    fn containers(image: &str, cpu: &str) -> Value {
+        json!([{ "name": "main", "image": image, "resources": { "requests": { "cpu": cpu } } }, { "name": "helper", "image": "h" }])
+    }
+
+    fn running() -> PhysicalPod {
+        let pod = virtual_pod(
+            json!({ "metadata": { "labels": { "old": "x" } }, "spec": { "containers": containers("v1", "1") } }),
+        );
+        physical_pod(
+            &pod,
+            json!({ "spec": { "tolerations": [{ "key": "workers" }], "containers": containers("mirror/v1", "1") } }),
+        )
+    }
+
+    #[test]
+    fn what_the_worker_changed_is_left_alone() {
+        let same = virtual_pod(
+            json!({ "metadata": { "labels": { "old": "x" } }, "spec": { "containers": containers("v1", "1") } }),
+        );
+        let (wanted, physical) = (translated(&same), running());
+        assert_eq!(
+            [resize(&wanted, &physical), pod(&wanted, &physical, false), ephemeral(&wanted, &physical)],
+            [None, None, None]
+        );
+    }
+
+    #[test]
+    fn sends_only_what_changed() {
+        let wanted = translated(&virtual_pod(json!({ "metadata": { "labels": { "new": "y" } }, "spec": {
+            "containers": containers("v2", "1"), "tolerations": [{ "key": "added" }], "activeDeadlineSeconds": 9,
+            "ephemeralContainers": [{ "name": "debug", "envFrom": [{ "secretRef": { "name": "kubeocean-syncer" } }] }],
+        } })));
+        let patch = pod(&wanted, &running(), false).unwrap();
+        let expected = json!({
+            "activeDeadlineSeconds": 9, "containers": [{ "name": "main", "image": "v2" }],
+            "tolerations": [{ "key": "added" }, { "key": "workers" }],
+        });
+        assert_eq!(patch["spec"], expected);
+        let labels = &patch["metadata"]["labels"];
+        assert_eq!((labels.get("old"), labels.get("new")), (Some(&Value::Null), Some(&json!("y"))));
+        let debug = &ephemeral(&wanted, &running()).unwrap()["spec"]["ephemeralContainers"][0];
+        assert_eq!(debug["envFrom"][0]["secretRef"]["name"], names::physical("team", "kubeocean-syncer"));
+    }
+
+    #[test]
+    fn a_resize_stays_due_until_it_was_sent() {
+        let grown =
+            json!({ "metadata": { "labels": { "old": "x" } }, "spec": { "containers": containers("v1", "2") } });
+        let wanted = translated(&virtual_pod(grown));
+        assert_eq!(resize(&wanted, &running()).unwrap()["spec"]["containers"][0]["resources"]["requests"]["cpu"], "2");
+        assert_eq!([false, true].map(|were_resized| pod(&wanted, &running(), were_resized).is_some()), [false, true]);
+    }
+}

@@ -1,0 +1,198 @@
+//! What we keep of a virtual and of a physical pod.
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::core::v1::ObjectReference,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
+};
+use kubeocean_api::keys::annotation;
+use kubeocean_leasing::{Resources, requests};
+use serde_json::Value;
+
+use super::{CONTAINER_LISTS, hostname, references, references::Reference, update::Record};
+use crate::{Labels, anchor, json};
+
+/// One virtual pod, and no successor of the same name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodId {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+impl PodId {
+    /// The virtual pod that an object of this binding points back at.
+    pub fn behind(metadata: &ObjectMeta, binding_uid: &str) -> Option<Self> {
+        let annotations = metadata.annotations.as_ref().filter(|_| anchor::is_marked(metadata, binding_uid))?;
+        Some(Self {
+            namespace: annotations.get(annotation::VIRTUAL_POD_NAMESPACE)?.clone(),
+            name: annotations.get(annotation::VIRTUAL_POD_NAME)?.clone(),
+            uid: annotations.get(annotation::VIRTUAL_POD_UID)?.clone(),
+        })
+    }
+
+    /// The annotations that [`PodId::behind`] reads.
+    pub fn annotations(&self) -> Labels {
+        let keys = [annotation::VIRTUAL_POD_NAMESPACE, annotation::VIRTUAL_POD_NAME, annotation::VIRTUAL_POD_UID];
+        keys.map(str::to_owned).into_iter().zip([&self.namespace, &self.name, &self.uid].map(String::clone)).collect()
+    }
+
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    pub fn reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some("v1".to_owned()),
+            kind: Some("Pod".to_owned()),
+            namespace: Some(self.namespace.clone()),
+            name: Some(self.name.clone()),
+            uid: Some(self.uid.clone()),
+            ..ObjectReference::default()
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct VirtualPod {
+    pub id: PodId,
+    pub created: Timestamp,
+    /// The grace of its deletion, once that has begun.
+    pub deletion_grace: Option<i64>,
+    /// The ConfigMaps, Secrets and claims that it names.
+    pub references: Vec<Reference>,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub spec: Value,
+    pub status: Value,
+    pub(super) version: Option<String>,
+    pub(super) generation: Option<i64>,
+    pub(super) owner: Option<OwnerReference>,
+}
+
+impl VirtualPod {
+    pub fn read(metadata: ObjectMeta, mut body: Value) -> Option<Self> {
+        let deletion_grace = deletion_grace(&metadata);
+        let id = PodId { namespace: metadata.namespace?, name: metadata.name?, uid: metadata.uid? };
+        let spec = Some(json::take(&mut body, "spec")).filter(Value::is_object)?;
+        let owners = metadata.owner_references.unwrap_or_default();
+        Some(Self {
+            references: references::rename(&id, &mut spec.clone(), true).unwrap_or_default(),
+            created: metadata.creation_timestamp?.0,
+            labels: metadata.labels.unwrap_or_default(),
+            annotations: metadata.annotations.unwrap_or_default(),
+            status: json::fields(&body["status"]).into(),
+            version: metadata.resource_version,
+            generation: metadata.generation,
+            owner: owners.iter().find(|owner| owner.controller == Some(true)).or(owners.first()).cloned(),
+            deletion_grace,
+            id,
+            spec,
+        })
+    }
+
+    pub fn vnode(&self) -> &str {
+        json::text(&self.spec["nodeName"])
+    }
+
+    pub fn physical_name(&self, cluster_domain: &str) -> String {
+        hostname::choose(self, cluster_domain).pod_name
+    }
+
+    pub fn requests(&self) -> Resources {
+        requests::of_pod(&self.spec, &Value::Null)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        is_finished(&self.status)
+    }
+
+    /// Judged by its status, since annotations are copied along when someone clones a pod.
+    pub fn has_started(&self) -> bool {
+        has_started(&self.status)
+    }
+
+    /// Whether it is neither finished nor being deleted.
+    pub fn is_wanted(&self) -> bool {
+        !self.is_finished() && self.deletion_grace.is_none()
+    }
+
+    pub fn has_container(&self, name: &str) -> bool {
+        CONTAINER_LISTS.iter().any(|list| !json::find(&self.spec[list], "name", name).is_null())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PhysicalPod {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    /// Its virtual pod.
+    pub of: PodId,
+    /// The worker node that it runs on or waits for.
+    pub node: String,
+    pub vnode: String,
+    pub created: Timestamp,
+    pub deletion_grace: Option<i64>,
+    /// The grace in its spec.
+    pub grace: i64,
+    pub requests: Resources,
+    pub status: Value,
+    pub(super) is_placed: bool,
+    pub(super) generation: Option<i64>,
+    pub(super) record: Record,
+    pub(super) tolerations: Value,
+    pub(super) ephemeral_containers: Vec<String>,
+}
+
+impl PhysicalPod {
+    /// `None` for a pod that this binding did not create.
+    pub fn read(metadata: &ObjectMeta, body: &Value, binding_uid: &str) -> Option<Self> {
+        let of = PodId::behind(metadata, binding_uid)?;
+        let (spec, annotations) = (&body["spec"], metadata.annotations.as_ref()?);
+        let record = annotations.get(annotation::MANAGED_KEYS).and_then(|record| serde_json::from_str(record).ok());
+        let names =
+            json::items(&spec["ephemeralContainers"]).map(|container| json::text(&container["name"]).to_owned());
+        Some(Self {
+            name: metadata.name.clone()?,
+            namespace: metadata.namespace.clone()?,
+            uid: metadata.uid.clone()?,
+            node: spec["nodeName"]
+                .as_str()
+                .or_else(|| annotations.get(annotation::NODE_NAME).map(String::as_str))?
+                .to_owned(),
+            vnode: annotations.get(annotation::VIRTUAL_NODE_NAME)?.clone(),
+            created: metadata.creation_timestamp.as_ref()?.0,
+            deletion_grace: deletion_grace(metadata),
+            grace: spec["terminationGracePeriodSeconds"].as_i64().unwrap_or_default(),
+            requests: requests::of_pod(spec, &body["status"]),
+            status: body["status"].clone(),
+            is_placed: spec["nodeName"].is_string(),
+            generation: metadata.generation,
+            record: record.unwrap_or_default(),
+            tolerations: spec["tolerations"].clone(),
+            ephemeral_containers: names.collect(),
+            of,
+        })
+    }
+
+    pub fn is_finished(&self) -> bool {
+        is_finished(&self.status)
+    }
+
+    pub fn has_started(&self) -> bool {
+        has_started(&self.status)
+    }
+}
+
+fn deletion_grace(metadata: &ObjectMeta) -> Option<i64> {
+    metadata.deletion_timestamp.as_ref().map(|_| metadata.deletion_grace_period_seconds.unwrap_or_default())
+}
+
+pub fn is_finished(status: &Value) -> bool {
+    status["phase"] == "Succeeded" || status["phase"] == "Failed"
+}
+
+fn has_started(status: &Value) -> bool {
+    status["startTime"].is_string() || status["phase"] == "Running" || is_finished(status)
+}
