@@ -39,7 +39,7 @@ build_base_images() {
   rm -r "$root"
 }
 
-# write_node_settings NODE, in the node's folder.
+# write_node_settings NODE CLUSTER, in the node's folder.
 write_node_settings() {
   mkdir cni
   cat >cni/10-lab.conflist <<JSON
@@ -72,6 +72,8 @@ tlsPrivateKeyFile: ../$1-serving.key
 volumePluginDir: /var/lib/kubelet/volume-plugins
 failSwapOn: false
 resolvConf: ""
+clusterDomain: cluster.local
+clusterDNS: [$(service_prefix "$2").10]
 imageGCHighThresholdPercent: 100
 evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
 YAML
@@ -85,7 +87,7 @@ start_node() (
   issue_serving_certificate "$node-serving" "IP:$address,DNS:$node"
   mkdir "$node"
   cd "$node" || exit
-  write_node_settings "$node"
+  write_node_settings "$node" "$cluster"
   create_cgroups "$(tag_of "$NET")-$node" >cgroups
   start_on_host "$node" "$cluster-$node" unshare --mount --pid --uts --ipc --fork --kill-child \
     bash "$LAB_SCRIPTS/node-init.sh" "$node" "$address" "$LAB/logs/$cluster-$node"

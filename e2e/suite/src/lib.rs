@@ -1,1 +1,26 @@
+//! What the end-to-end tests share: the lab's clusters, programs to run against them, and waiting.
+//!
+//! Nothing here uses the product's own crates, so a test sees only what a user would.
 
+#![expect(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+pub mod cluster;
+pub mod command;
+pub mod install;
+pub mod lab;
+pub mod namespace;
+pub mod object;
+pub mod wait;
+
+pub mod prelude {
+    pub use serde_json::{Value, json};
+
+    pub use crate::{
+        cluster::Cluster,
+        command::Program,
+        eventually, eventually_eq,
+        lab::{self, COMPUTING, WORKER, WORKER2},
+        namespace::Namespace,
+        object::{Fields, merged, yaml},
+    };
+}
