@@ -13,6 +13,7 @@ source "$KUBEOCEAN_ROOT/hack/lib/conda.sh"
 source "$KUBEOCEAN_ROOT/hack/lib/debian.sh"
 
 KUBERNETES_VERSION=${KUBERNETES_VERSION:-1.34.3}
+COREDNS_VERSION=1.8.4
 ETCD_VERSION=3.4.16
 HELM_VERSION=4.2.0
 HELM3_VERSION=3.19.0
@@ -81,7 +82,7 @@ use_iproute() {
 }
 
 use_node_tools() {
-  use_kubernetes && use_iproute && use_cni_plugins || return
+  use_kubernetes && use_iproute && use_cni_plugins && use_conda coredns "$COREDNS_VERSION" coredns || return
   have_containerd || use_debian containerd containerd ctr containerd-shim-runc-v2 || return
   have runc || use_debian runc runc || return
   have iptables || use_debian iptables {iptables,ip6tables}{,-save,-restore}=xtables-nft-multi || return
@@ -89,7 +90,7 @@ use_node_tools() {
   { have busybox && is_static "$(command -v busybox)"; } || use_debian busybox-static busybox
 }
 
-# need_tools GROUP...: lint, control-plane or nodes. Returns non-zero after saying what is wrong.
+# need_tools GROUP...: lint, control-plane, nodes or monitoring. Returns non-zero after saying what is wrong.
 need_tools() {
   local group
   for group; do
@@ -100,7 +101,8 @@ need_tools() {
           { have jq || use_conda jq "$JQ_VERSION" jq; }
         ;;
       nodes) need_programs nsenter unshare findmnt ldd sha256sum && use_node_tools ;;
-      *) complain "unknown group of tools '$group': use lint, control-plane or nodes" && false ;;
+      monitoring) use_debian prometheus prometheus promtool ;;
+      *) complain "unknown group of tools '$group': use lint, control-plane, nodes or monitoring" && false ;;
     esac || return
   done
 }

@@ -20,6 +20,8 @@ source "$LAB_SCRIPTS/cgroups.sh"
 source "$LAB_SCRIPTS/credentials.sh"
 # shellcheck source=e2e/lab/control-plane.sh
 source "$LAB_SCRIPTS/control-plane.sh"
+# shellcheck source=e2e/lab/dns.sh
+source "$LAB_SCRIPTS/dns.sh"
 # shellcheck source=e2e/lab/nodes.sh
 source "$LAB_SCRIPTS/nodes.sh"
 # shellcheck source=e2e/lab/simulated.sh

@@ -86,6 +86,7 @@ start_cluster() {
   cd "$LAB/$cluster" || return
   start_control_plane "$cluster"
   "start_${MODE}_nodes" "$cluster"
+  [[ $MODE-$cluster != real-computing ]] || start_dns "$cluster"
   wait_until_usable "$cluster"
   progress "The cluster $cluster is ready, with ${CLUSTER_NODES[$cluster]// / and }"
 }

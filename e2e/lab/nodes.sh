@@ -72,6 +72,7 @@ tlsPrivateKeyFile: ../$1-serving.key
 volumePluginDir: /var/lib/kubelet/volume-plugins
 failSwapOn: false
 resolvConf: ""
+syncFrequency: 10s
 clusterDomain: cluster.local
 clusterDNS: [$(service_prefix "$2").10]
 imageGCHighThresholdPercent: 100

@@ -2,7 +2,6 @@
 
 use std::{
     fmt::Debug,
-    pin::pin,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -227,7 +226,8 @@ async fn follow<K>(api: Api<K>, resource: &str, selection: watcher::Config, take
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let mut events = pin!(watcher::watcher(api, selection));
+    // Boxed: a server joins dozens of these, and would overflow its stack moving them.
+    let mut events = Box::pin(watcher::watcher(api, selection));
     let (mut delay, mut last_failure) = (FIRST_RETRY, Instant::now());
     while let Some(event) = events.next().await {
         match event {

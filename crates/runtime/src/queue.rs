@@ -83,7 +83,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
                     timers.try_remove(&timer);
                 }
                 running.insert(key.clone(), false);
-                let outcome = reconcile(key.clone());
+                let outcome = Box::pin(reconcile(key.clone()));
                 work.push(async { (key, outcome.await) });
             }
             tokio::select! {

@@ -81,7 +81,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         join!(syncer.computing.follow(), syncer.worker.follow(), reconcile(&syncer));
         Ok(())
     };
-    options.election.lead(&server, &lease, work).await
+    options.election.lead(&server, &lease, Box::pin(work)).await
 }
 
 async fn reconcile(syncer: &Syncer) {

@@ -115,8 +115,10 @@ async fn answer_to(requests: Objects, name: &str) -> anyhow::Result<String> {
     let read = |request: Object| {
         let status = &request.data["status"];
         let refusal = json::items(&status["conditions"]).find(|condition| condition["type"] != "Approved");
-        let chain = serde_json::from_value(status["certificate"].clone())
-            .ok()
+        // Null would be read as no bytes.
+        let chain = Some(&status["certificate"])
+            .filter(|certificate| certificate.is_string())
+            .and_then(|certificate| serde_json::from_value(certificate.clone()).ok())
             .and_then(|ByteString(pem)| String::from_utf8(pem).ok());
         refusal.map(|refusal| Err(json::text(&refusal["message"]).to_owned())).or(chain.map(Ok))
     };

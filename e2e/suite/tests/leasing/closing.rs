@@ -1,0 +1,170 @@
+//! Each way in which a vnode closes, and what becomes of its pods.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::prelude::*;
+
+const DEFAULT: &str = "kubeocean.io/vnode:NoSchedule";
+const CLOSED: &str = "kubeocean.io/out-of-time-windows:NoSchedule";
+const EVICTING: &str = "kubeocean.io/out-of-time-windows:NoExecute";
+
+/// A window that ends on a minute that is at least `lead` seconds away, and that end.
+pub fn window_ending(lead: i64) -> (Value, Timestamp) {
+    let end = Timestamp::from_second((Timestamp::now().as_second() + lead) / 60 * 60 + 60).unwrap();
+    let minute = |before: i64| (end - SignedDuration::from_mins(before)).strftime("%H:%M").to_string();
+    (json!({ "timeWindows": [{ "start": minute(60), "end": minute(1) }] }), end)
+}
+
+fn taints(vnode: &str) -> Vec<String> {
+    COMPUTING.get("nodes", vnode).taints()
+}
+
+/// A pod that tolerates everything, and whose last state can be read after its deletion.
+pub fn stubborn(team: &Namespace, name: &str, vnode: &str, spec: Value) -> Value {
+    let spec = merged(yaml("tolerations: [{operator: Exists}]"), spec);
+    team.create("Pod", name, template(vnode, json!({ "metadata": { "finalizers": ["example.com/keep"] }, "spec": spec })));
+    team.ready(name)
+}
+
+/// Waits for the end of a [`stubborn`] pod, and lets it go.
+#[track_caller]
+pub fn ending(team: &Namespace, name: &str) -> Value {
+    let pod = team.finished(name);
+    COMPUTING.patch("pods", &pod.key(), json!({ "metadata": { "finalizers": null } }));
+    pod
+}
+
+#[test]
+fn at_a_real_window_edge_the_vnode_closes_and_after_the_period_it_is_emptied() {
+    let _turn = turns::own(&SECOND);
+    let team = Namespace::new();
+    let deaf = yaml("{terminationGracePeriodSeconds: 3600, containers: [{command: [sleep, '9999']}]}");
+    SECOND.set_policy(yaml("maxTerminationGraceSeconds: 2"));
+    WORKER2.until(POLICIES, POLICY, |policy| policy.condition("Active")["observedGeneration"] == policy["metadata"]["generation"]);
+    stubborn(&team, "deaf", VNODE3, deaf);
+    assert_contains(&team.event("deaf", "GraceCut"), "from 3600 to 2");
+
+    let (window, end) = window_ending(5);
+    SECOND.set_policy(merged(window, yaml("{gracefulReclaimPeriodSeconds: 10, maxTerminationGraceSeconds: 2}")));
+    WORKER2.until(POLICIES, POLICY, |policy| policy["status"]["nextTransitionTime"] == end.to_string());
+    eventually_eq!(taints(VNODE3), [CLOSED, DEFAULT]);
+    assert!(Timestamp::now() >= end);
+
+    team.pod("late", VNODE3, yaml("tolerations: [{operator: Exists}]"));
+    assert_contains(&team.event("late", "VnodeClosed"), "time windows");
+    eventually!(taints(VNODE3).contains(&EVICTING.to_owned()));
+    let evicted = ending(&team, "deaf");
+    assert_eq!(evicted.condition("DisruptionTarget")["reason"], "LeaseReclaimed");
+    assert!(evicted.condition("DisruptionTarget")["lastTransitionTime"].time() >= end + SignedDuration::from_secs(10));
+    eventually_eq!(SECOND.made("pods"), [Value::Null; 0]);
+    assert_eq!(WORKER2.get(POLICIES, POLICY).phase(), "Inactive");
+
+    SECOND.set_policy(json!({}));
+    team.ready("late");
+    assert_eq!(taints(VNODE3), [DEFAULT]);
+}
+
+#[test]
+fn without_force_reclaim_running_pods_outlast_the_window() {
+    let _turn = turns::own(&SECOND);
+    let team = Namespace::new();
+    let pod = team.run("kept", VNODE3, json!({}));
+    SECOND.set_policy(merged(window_ending(-600).0, json!({ "forceReclaim": false })));
+    WORKER2.until(POLICIES, POLICY, |policy| policy.phase() == "Inactive");
+    eventually_eq!(taints(VNODE3), [CLOSED, DEFAULT]);
+    team.pod("late", VNODE3, json!({ "nodeName": VNODE3 }));
+    team.event("late", "VnodeClosed");
+    assert_undisturbed(&pod);
+}
+
+#[test]
+fn the_owners_plain_drain_empties_a_node() {
+    let _turn = turns::own(&FIRST);
+    let team = Namespace::new();
+    stubborn(&team, "drained", VNODE1, json!({}));
+    let other = team.run("other", VNODE2, json!({}));
+
+    WORKER.kubectl("drain node1").succeeds();
+
+    assert!(ending(&team, "drained").is("DisruptionTarget"));
+    assert!(taints(VNODE1).contains(&"kubeocean.io/physical-node-unschedulable:NoSchedule".to_owned()));
+    team.pod("late", VNODE1, yaml("tolerations: [{operator: Exists}]"));
+    assert_contains(&team.event("late", "VnodeClosed"), "cordoned");
+    WORKER.kubectl("uncordon node1").succeeds();
+    team.ready("late");
+    assert_undisturbed(&other);
+}
+
+#[test]
+fn the_stop_switch_ends_every_pod_until_the_owner_upgrades() {
+    let _turn = turns::own(&SECOND);
+    let team = Namespace::new();
+    stubborn(&team, "stopped", VNODE3, json!({}));
+
+    WORKER2.kubectl("-n kubeocean-worker delete configmap kubeocean-anchor").succeeds();
+
+    assert!(ending(&team, "stopped").is("DisruptionTarget"));
+    COMPUTING.until(BINDINGS, SECOND.binding, |binding| binding.condition("Ready")["reason"] == "AnchorMissing");
+    eventually_eq!(SECOND.vnodes(), [Value::Null; 0]);
+    team.pod("waiting", VNODE3, json!({}));
+    team.event("waiting", "FailedScheduling");
+    assert_eq!(SECOND.made("pods"), [Value::Null; 0]);
+
+    SECOND.chart("");
+    team.ready("waiting");
+}
+
+#[test]
+fn replacing_a_policy_kills_nothing_and_removing_it_evicts_after_a_minute() {
+    let _turn = turns::own(&FIRST);
+    let team = Namespace::new();
+    let pod = stubborn(&team, "pod", VNODE1, json!({}));
+    WORKER.remove(POLICIES, POLICY);
+    COMPUTING.until("nodes", VNODE2, Value::is_null);
+    eventually_eq!(taints(VNODE1), ["kubeocean.io/vnode-deleting:NoSchedule", DEFAULT]);
+    FIRST.set_policy(json!({}));
+    FIRST.until_open();
+    assert_undisturbed(&pod);
+
+    let withdrawn = Timestamp::now();
+    WORKER.kubectl("label node node1 kubeocean.io/role-").succeeds();
+    let evicted = ending(&team, "pod").condition("DisruptionTarget")["lastTransitionTime"].time();
+    // Times in the API are whole seconds.
+    assert!(evicted >= withdrawn + SignedDuration::from_secs(59));
+    COMPUTING.until("nodes", VNODE1, Value::is_null);
+    assert_eq!(taints(VNODE2), [DEFAULT]);
+}
+
+#[test]
+fn a_deleted_vnode_comes_back_with_its_pods() {
+    let _turn = turns::own(&SECOND);
+    let team = Namespace::new();
+    let pod = team.run("kept", VNODE3, json!({}));
+    COMPUTING.remove("nodes", VNODE3);
+    SECOND.until_open();
+    assert_undisturbed(&pod);
+    assert_eq!(team.exec("kept", "echo alive"), "alive\n");
+}
+
+#[test]
+fn pods_outlive_an_outage_of_the_worker_and_those_deleted_meanwhile_stop_after_it() {
+    let _turn = turns::own(&SECOND);
+    let team = Namespace::new();
+    let (kept, deleted) = (team.run("kept", VNODE3, json!({})), team.run("deleted", VNODE3, json!({})));
+
+    lab::control("stop-api worker2");
+    let outage = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        COMPUTING.until(BINDINGS, SECOND.binding, |binding| binding.condition("Ready")["reason"] == "ConnectivityFailed");
+        COMPUTING.until("nodes", VNODE3, |vnode| vnode.condition("Ready")["status"] == "Unknown");
+        team.kubectl("delete pod deleted --force").succeeds();
+        COMPUTING.remove("nodes", VNODE3);
+        COMPUTING.until("nodes", VNODE3, |vnode| vnode.condition("Ready")["status"] == "Unknown");
+    }));
+    lab::control("start-api worker2");
+    outage.unwrap();
+
+    SECOND.until_ready();
+    SECOND.until_open();
+    eventually_eq!(SECOND.physical(&deleted), Value::Null);
+    assert_undisturbed(&kept);
+}

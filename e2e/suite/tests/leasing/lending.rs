@@ -1,0 +1,121 @@
+//! What is lent: the lease, the choice of policy, and the vnode that shows them.
+
+use crate::prelude::*;
+
+fn millicores(quantity: &Value) -> i64 {
+    let text = quantity.text();
+    text.strip_suffix('m').map_or_else(|| text.parse::<i64>().map_or(-1, |cores| cores * 1000), |milli| milli.parse().unwrap())
+}
+
+fn lent_cpu(vnode: &str) -> i64 {
+    millicores(&COMPUTING.get("nodes", vnode)["status"]["allocatable"]["cpu"])
+}
+
+pub fn cpu_limit(quantity: &str) -> Value {
+    json!({ "resourceLimits": [{ "resource": "cpu", "quantity": quantity }] })
+}
+
+#[test]
+fn the_lease_follows_the_owners_pods_and_not_the_borrowers() {
+    let _turn = turns::own(&FIRST);
+    FIRST.set_policy(yaml("resourceLimits: [{resource: cpu, percent: 80}]"));
+    let whole = millicores(&WORKER.get("nodes", "node1")["status"]["allocatable"]["cpu"]);
+    let (team, owner) = (Namespace::new(), Namespace::within(&WORKER));
+    team.run("leased", VNODE1, requesting(json!({ "cpu": "300m" })));
+    eventually_eq!(lent_cpu(VNODE1), whole * 8 / 10);
+
+    let sidecar = yaml("initContainers: [{name: side, image: 'busybox:1.37', restartPolicy: Always, command: [sleep, '9999'], resources: {requests: {cpu: 101m}}}]");
+    owner.pod("own", "node1", merged(requesting(json!({ "cpu": "400m" })), merged(sidecar, yaml("terminationGracePeriodSeconds: 1"))));
+    eventually_eq!([lent_cpu(VNODE1), lent_cpu(VNODE2)], [(whole - 501) * 8 / 10, whole * 8 / 10]);
+    let total = (whole - 501) * 8 / 10 + whole * 8 / 10;
+    let policy = WORKER.until(POLICIES, POLICY, |policy| millicores(&policy["status"]["lentResources"]["cpu"]) == total);
+    assert_eq!((policy.phase(), &policy["status"]["lentNodes"]), ("Active", &json!(2)));
+
+    WORKER.remove("pods", &owner.key("own"));
+    eventually_eq!(lent_cpu(VNODE1), whole * 8 / 10);
+}
+
+#[test]
+fn pods_that_bypass_the_scheduler_cannot_overfill_the_lease() {
+    let _turn = turns::own(&SECOND);
+    SECOND.set_policy(cpu_limit("250m"));
+    eventually_eq!(lent_cpu(VNODE3), 250);
+    let (team, names) = (Namespace::new(), ["a", "b", "c", "d", "e"]);
+    for name in names {
+        team.pod(name, VNODE3, merged(requesting(json!({ "cpu": "100m" })), json!({ "nodeName": VNODE3 })));
+    }
+    let settled = names.map(|name| team.until("pods", name, |pod| pod.phase() != "Pending"));
+    let refused = settled.iter().filter(|pod| pod["status"]["reason"] == "OutOfcpu" && pod.is("DisruptionTarget"));
+    assert_eq!((refused.count(), SECOND.made("pods").len()), (3, 2));
+}
+
+#[test]
+fn the_oldest_policy_wins_and_hands_over_without_stopping_a_pod() {
+    let _turn = turns::own(&FIRST);
+    FIRST.set_policy(cpu_limit("700m"));
+    let team = Namespace::new();
+    let pod = team.run("kept", VNODE1, json!({}));
+    WORKER.create(&FIRST.policy_with("younger", cpu_limit("300m")));
+    WORKER.create(&FIRST.policy_with("another-bindings", json!({ "cluster": "someone-else" })));
+    let younger = WORKER.until(POLICIES, "younger", |policy| policy.phase() == "Inactive");
+    assert_eq!(younger.condition("Active")["reason"], "Superseded");
+    assert_contains(younger.condition("Active")["message"].text(), POLICY);
+    assert_eq!(lent_cpu(VNODE1), 700);
+
+    // Shared node by node.
+    let only_node1 = yaml("{scope: Node, nodeSelector: {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [node1]}]}]}}");
+    FIRST.set_policy(merged(cpu_limit("700m"), only_node1));
+    eventually_eq!([lent_cpu(VNODE1), lent_cpu(VNODE2)], [700, 300]);
+
+    // A winner that fails closes its vnodes, and keeps its place.
+    FIRST.set_policy(json!({ "timeZone": "Mars/Olympus" }));
+    let failed = WORKER.until(POLICIES, POLICY, |policy| policy.phase() == "Failed");
+    assert_contains(failed.condition("Valid")["message"].text(), "Mars/Olympus");
+    eventually_eq!(COMPUTING.get("nodes", VNODE2).taints()[0], "kubeocean.io/policy-failed:NoSchedule");
+    WORKER.until(POLICIES, "younger", |policy| policy.phase() == "Inactive");
+
+    WORKER.remove(POLICIES, POLICY);
+    eventually_eq!([lent_cpu(VNODE1), lent_cpu(VNODE2)], [300, 300]);
+    FIRST.until_open();
+    assert_undisturbed(&pod);
+    assert_eq!(WORKER.get(POLICIES, "another-bindings")["status"], Value::Null);
+}
+
+#[test]
+fn a_vnode_mirrors_its_node_and_keeps_what_users_add() {
+    let _turn = turns::own(&SECOND);
+    COMPUTING.kubectl(&format!("label node {VNODE3} team=blue")).succeeds();
+    COMPUTING.kubectl(&format!("taint node {VNODE3} reserved=blue:PreferNoSchedule")).succeeds();
+    WORKER2.patch("nodes", "node3", yaml("{metadata: {labels: {rack: r1}, annotations: {disks: mine}}, spec: {taints: [{key: gpu, effect: NoSchedule}]}}"));
+    let vnode = COMPUTING.until("nodes", VNODE3, |vnode| vnode["metadata"]["labels"]["rack"] == "r1");
+    assert_eq!(vnode.taints(), ["gpu:NoSchedule", "kubeocean.io/vnode:NoSchedule", "reserved:PreferNoSchedule"]);
+    assert_eq!(vnode["metadata"]["annotations"]["disks"], Value::Null);
+
+    WORKER2.patch("nodes", "node3", yaml("{metadata: {labels: {rack: null}, annotations: {disks: null}}, spec: {taints: null}}"));
+    let vnode = COMPUTING.until("nodes", VNODE3, |vnode| vnode["metadata"]["labels"]["rack"].is_null());
+    assert_eq!(vnode.taints(), ["kubeocean.io/vnode:NoSchedule", "reserved:PreferNoSchedule"]);
+    assert_eq!(vnode["metadata"]["labels"]["team"], "blue");
+    COMPUTING.kubectl(&format!("taint node {VNODE3} reserved-")).succeeds();
+
+    let lease = format!("kube-node-lease/{VNODE3}");
+    let renewed = COMPUTING.get("leases", &lease)["spec"]["renewTime"].time();
+    COMPUTING.until("leases", &lease, |lease| lease["spec"]["renewTime"].time() > renewed);
+}
+
+#[test]
+fn long_and_taken_names_get_vnodes_of_their_own() {
+    let _turn = turns::own(&SECOND);
+    let stem = "n".repeat(100);
+    let nodes = [format!("{stem}.a"), format!("{stem}.b"), "taken".to_owned()];
+    let foreign = COMPUTING.create(&json!({ "kind": "Node", "metadata": { "name": SECOND.vnode("taken") } }));
+    for node in &nodes {
+        WORKER2.create(&json!({ "kind": "Node", "metadata": { "name": node, "labels": { "kubeocean.io/role": "worker" } } }));
+    }
+    let vnodes = wait::until("four vnodes", || SECOND.vnodes(), |vnodes| vnodes.len() == 4);
+    assert!(vnodes.iter().all(|vnode| vnode.name().len() <= 63 && vnode.uid() != foreign.uid()));
+
+    nodes.iter().for_each(|node| WORKER2.remove("nodes", node));
+    eventually_eq!(SECOND.vnodes().iter().map(Value::key).collect::<Vec<_>>(), [VNODE3]);
+    assert_eq!(COMPUTING.get("nodes", foreign.name()).uid(), foreign.uid());
+    COMPUTING.remove("nodes", foreign.name());
+}
