@@ -95,7 +95,9 @@ impl Cluster {
             let listed = self.call_json("GET", &group, None).unwrap_or_default();
             for resource in listed["resources"].items().iter().filter(|found| !found["name"].text().contains('/')) {
                 let entry = (group.clone(), resource["name"].text().to_owned());
-                self.resources.lock().extend(["name", "kind"].map(|by| (resource[by].text().to_owned(), entry.clone())));
+                self.resources
+                    .lock()
+                    .extend(["name", "kind"].map(|by| (resource[by].text().to_owned(), entry.clone())));
             }
         }
         Ok(())
@@ -211,7 +213,12 @@ impl Cluster {
     /// Waits until the object, or null while there is none, is as wanted.
     #[track_caller]
     pub fn until(&self, resource: &str, key: &str, is_done: impl Fn(&Value) -> bool) -> Value {
-        wait::until(&format!("{resource} {key} in {}", self.name), || Shown(self.get(resource, key)), |seen| is_done(&seen.0)).0
+        wait::until(
+            &format!("{resource} {key} in {}", self.name),
+            || Shown(self.get(resource, key)),
+            |seen| is_done(&seen.0),
+        )
+        .0
     }
 }
 

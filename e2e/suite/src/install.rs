@@ -25,8 +25,13 @@ pub struct Lender {
     pub helm: &'static str,
 }
 
-pub static FIRST: Lender =
-    Lender { cluster: &WORKER, binding: "example-cluster", cluster_id: "cls-example", nodes: &["node1", "node2"], helm: "helm" };
+pub static FIRST: Lender = Lender {
+    cluster: &WORKER,
+    binding: "example-cluster",
+    cluster_id: "cls-example",
+    nodes: &["node1", "node2"],
+    helm: "helm",
+};
 pub static SECOND: Lender =
     Lender { cluster: &WORKER2, binding: "second", cluster_id: "cls-second", nodes: &["node3"], helm: "helm3" };
 
@@ -76,7 +81,9 @@ impl Lender {
     #[track_caller]
     pub fn store_secret(&self, key: &str, kubeconfig: &str) {
         let metadata = json!({ "namespace": SYSTEM, "name": self.secret_name() });
-        COMPUTING.put(&json!({ "kind": "Secret", "metadata": metadata, "data": { key: BASE64_STANDARD.encode(kubeconfig) } }));
+        COMPUTING.put(
+            &json!({ "kind": "Secret", "metadata": metadata, "data": { key: BASE64_STANDARD.encode(kubeconfig) } }),
+        );
     }
 
     /// The tutorial's binding, with changes to its spec.
@@ -113,7 +120,11 @@ impl Lender {
     /// The pods of the `syncer` or the `proxier` that are not being deleted.
     pub fn servers(&self, component: &str) -> Vec<Value> {
         let labels = format!("kubeocean.io/cluster-binding={},app.kubernetes.io/component={component}", self.binding);
-        COMPUTING.list("pods", SYSTEM, &labels).into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).collect()
+        COMPUTING
+            .list("pods", SYSTEM, &labels)
+            .into_iter()
+            .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+            .collect()
     }
 
     /// Waits until the binding is Ready, and its servers have stopped changing.
@@ -151,7 +162,11 @@ impl Lender {
         self.set_policy(json!({}));
         for node in self.nodes {
             let labels = json!({ "kubeocean.io/role": "worker" });
-            self.cluster.patch("nodes", node, json!({ "metadata": { "labels": labels }, "spec": { "unschedulable": null, "taints": null } }));
+            self.cluster.patch(
+                "nodes",
+                node,
+                json!({ "metadata": { "labels": labels }, "spec": { "unschedulable": null, "taints": null } }),
+            );
         }
         self.until_ready();
         self.until_open();

@@ -117,9 +117,11 @@ impl Namespace {
     /// Waits for an Event with that reason about an object, and returns its message.
     #[track_caller]
     pub fn event(&self, about: &str, reason: &str) -> String {
-        let events = wait::until(&format!("an Event {reason} about {about}"), || self.events(about), |events| {
-            events.iter().any(|(found, _)| found == reason)
-        });
+        let events = wait::until(
+            &format!("an Event {reason} about {about}"),
+            || self.events(about),
+            |events| events.iter().any(|(found, _)| found == reason),
+        );
         events.into_iter().rfind(|(found, _)| found == reason).unwrap().1
     }
 

@@ -112,7 +112,8 @@ fn unbinding_removes_all_that_the_binding_made_and_nothing_else() {
     let mounts = yaml("volumes: [{name: settings, configMap: {name: settings}}]");
     let other = team.run("other", VNODE1, mounts.clone());
     team.run("evicted", VNODE3, mounts);
-    let foreign = WORKER2.put(&json!({ "kind": "ConfigMap", "metadata": { "namespace": MOUNT, "name": "the-owners" } }));
+    let foreign =
+        WORKER2.put(&json!({ "kind": "ConfigMap", "metadata": { "namespace": MOUNT, "name": "the-owners" } }));
     let marked = format!("kubeocean.io/binding-uid={}", COMPUTING.get(BINDINGS, SECOND.binding).uid());
 
     COMPUTING.remove(BINDINGS, SECOND.binding);

@@ -22,7 +22,11 @@ fn taints(vnode: &str) -> Vec<String> {
 /// A pod that tolerates everything, and whose last state can be read after its deletion.
 pub fn stubborn(team: &Namespace, name: &str, vnode: &str, spec: Value) -> Value {
     let spec = merged(yaml("tolerations: [{operator: Exists}]"), spec);
-    team.create("Pod", name, template(vnode, json!({ "metadata": { "finalizers": ["example.com/keep"] }, "spec": spec })));
+    team.create(
+        "Pod",
+        name,
+        template(vnode, json!({ "metadata": { "finalizers": ["example.com/keep"] }, "spec": spec })),
+    );
     team.ready(name)
 }
 
@@ -40,7 +44,9 @@ fn at_a_real_window_edge_the_vnode_closes_and_after_the_period_it_is_emptied() {
     let team = Namespace::new();
     let deaf = yaml("{terminationGracePeriodSeconds: 3600, containers: [{command: [sleep, '9999']}]}");
     SECOND.set_policy(yaml("maxTerminationGraceSeconds: 2"));
-    WORKER2.until(POLICIES, POLICY, |policy| policy.condition("Active")["observedGeneration"] == policy["metadata"]["generation"]);
+    WORKER2.until(POLICIES, POLICY, |policy| {
+        policy.condition("Active")["observedGeneration"] == policy["metadata"]["generation"]
+    });
     stubborn(&team, "deaf", VNODE3, deaf);
     assert_contains(&team.event("deaf", "GraceCut"), "from 3600 to 2");
 
@@ -154,7 +160,8 @@ fn pods_outlive_an_outage_of_the_worker_and_those_deleted_meanwhile_stop_after_i
 
     lab::control("stop-api worker2");
     let outage = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        COMPUTING.until(BINDINGS, SECOND.binding, |binding| binding.condition("Ready")["reason"] == "ConnectivityFailed");
+        COMPUTING
+            .until(BINDINGS, SECOND.binding, |binding| binding.condition("Ready")["reason"] == "ConnectivityFailed");
         COMPUTING.until("nodes", VNODE3, |vnode| vnode.condition("Ready")["status"] == "Unknown");
         team.kubectl("delete pod deleted --force").succeeds();
         COMPUTING.remove("nodes", VNODE3);

@@ -37,7 +37,10 @@ fn follow_the_tutorial(helm: &str) {
     COMPUTING.kubectl("apply -f examples/binding.yaml").succeeds();
     FIRST.until_ready();
     let table = COMPUTING.kubectl("get cb example-cluster").succeeds();
-    assert_eq!(table.split_whitespace().take(5).collect::<Vec<_>>(), ["NAME", "PHASE", "AGE", "example-cluster", "Ready"]);
+    assert_eq!(
+        table.split_whitespace().take(5).collect::<Vec<_>>(),
+        ["NAME", "PHASE", "AGE", "example-cluster", "Ready"]
+    );
 
     WORKER.kubectl("apply -f examples/policy.yaml").succeeds();
     WORKER.kubectl("label node node1 node2 kubeocean.io/role=worker").succeeds();
@@ -80,7 +83,10 @@ fn an_upgrade_reaches_every_server_and_the_crd_and_restarts_no_pod() {
     let team = Namespace::new();
     let pods = [team.run("first", VNODE1, json!({})), team.run("second", VNODE3, json!({}))];
     let crd = "resourceleasingpolicies.cloud.tencent.com";
-    WORKER.kubectl(&format!("patch crd {crd} --field-manager helm -p")).arg(r#"{"spec":{"names":{"shortNames":["old"]}}}"#).succeeds();
+    WORKER
+        .kubectl(&format!("patch crd {crd} --field-manager helm -p"))
+        .arg(r#"{"spec":{"names":{"shortNames":["old"]}}}"#)
+        .succeeds();
 
     FIRST.chart("--set quota.pods=50 --force-conflicts");
     install::computing_chart("--set logging.level=debug");
@@ -88,7 +94,8 @@ fn an_upgrade_reaches_every_server_and_the_crd_and_restarts_no_pod() {
     assert_eq!(WORKER.get("customresourcedefinitions", crd)["spec"]["names"]["shortNames"], json!(["rlp"]));
     for lender in [&FIRST, &SECOND] {
         for component in ["syncer", "proxier"] {
-            let is_new = |pod: &Value| pod["spec"]["containers"][0]["args"].items().contains(&json!("--log-level=debug"));
+            let is_new =
+                |pod: &Value| pod["spec"]["containers"][0]["args"].items().contains(&json!("--log-level=debug"));
             eventually_eq!(lender.servers(component).iter().map(is_new).collect::<Vec<_>>(), [true, true]);
         }
         lender.until_ready();
@@ -128,7 +135,12 @@ fn a_stopped_leader_exits_cleanly_and_its_standby_goes_on() {
     let _turn = turns::own(&SECOND);
     let (team, lease) = (Namespace::new(), format!("{SYSTEM}/{}", SECOND.deployment("syncer")));
     let holder = |lease: &Value| lease["spec"]["holderIdentity"].text().to_owned();
-    let leading = || SECOND.servers("syncer").into_iter().find(|pod| holder(&COMPUTING.get("leases", &lease)).starts_with(pod.name()));
+    let leading = || {
+        SECOND
+            .servers("syncer")
+            .into_iter()
+            .find(|pod| holder(&COMPUTING.get("leases", &lease)).starts_with(pod.name()))
+    };
     let leader = wait::until("a leader", leading, Option::is_some).unwrap();
 
     COMPUTING.patch("pods", &leader.key(), json!({ "metadata": { "finalizers": ["example.com/keep-the-exit-code"] } }));
@@ -166,6 +178,7 @@ fn the_worker_credential_can_do_no_more_than_the_manual_says() {
     ] {
         assert!(!can(action), "{action}");
     }
-    let unfenced = merged(json!({ "kind": "Pod", "metadata": { "namespace": MOUNT, "name": "x" } }), template("node1", json!({})));
+    let unfenced =
+        merged(json!({ "kind": "Pod", "metadata": { "namespace": MOUNT, "name": "x" } }), template("node1", json!({})));
     assert_contains(&WORKER.try_create(&unfenced).unwrap_err().1, "kubeocean-priority-classes");
 }

@@ -4,7 +4,8 @@ use crate::prelude::*;
 
 fn millicores(quantity: &Value) -> i64 {
     let text = quantity.text();
-    text.strip_suffix('m').map_or_else(|| text.parse::<i64>().map_or(-1, |cores| cores * 1000), |milli| milli.parse().unwrap())
+    text.strip_suffix('m')
+        .map_or_else(|| text.parse::<i64>().map_or(-1, |cores| cores * 1000), |milli| milli.parse().unwrap())
 }
 
 fn lent_cpu(vnode: &str) -> i64 {
@@ -24,11 +25,18 @@ fn the_lease_follows_the_owners_pods_and_not_the_borrowers() {
     team.run("leased", VNODE1, requesting(json!({ "cpu": "300m" })));
     eventually_eq!(lent_cpu(VNODE1), whole * 8 / 10);
 
-    let sidecar = yaml("initContainers: [{name: side, image: 'busybox:1.37', restartPolicy: Always, command: [sleep, '9999'], resources: {requests: {cpu: 101m}}}]");
-    owner.pod("own", "node1", merged(requesting(json!({ "cpu": "400m" })), merged(sidecar, yaml("terminationGracePeriodSeconds: 1"))));
+    let sidecar = yaml(
+        "initContainers: [{name: side, image: 'busybox:1.37', restartPolicy: Always, command: [sleep, '9999'], resources: {requests: {cpu: 101m}}}]",
+    );
+    owner.pod(
+        "own",
+        "node1",
+        merged(requesting(json!({ "cpu": "400m" })), merged(sidecar, yaml("terminationGracePeriodSeconds: 1"))),
+    );
     eventually_eq!([lent_cpu(VNODE1), lent_cpu(VNODE2)], [(whole - 501) * 8 / 10, whole * 8 / 10]);
     let total = (whole - 501) * 8 / 10 + whole * 8 / 10;
-    let policy = WORKER.until(POLICIES, POLICY, |policy| millicores(&policy["status"]["lentResources"]["cpu"]) == total);
+    let policy =
+        WORKER.until(POLICIES, POLICY, |policy| millicores(&policy["status"]["lentResources"]["cpu"]) == total);
     assert_eq!((policy.phase(), &policy["status"]["lentNodes"]), ("Active", &json!(2)));
 
     WORKER.remove("pods", &owner.key("own"));
@@ -63,7 +71,9 @@ fn the_oldest_policy_wins_and_hands_over_without_stopping_a_pod() {
     assert_eq!(lent_cpu(VNODE1), 700);
 
     // Shared node by node.
-    let only_node1 = yaml("{scope: Node, nodeSelector: {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [node1]}]}]}}");
+    let only_node1 = yaml(
+        "{scope: Node, nodeSelector: {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [node1]}]}]}}",
+    );
     FIRST.set_policy(merged(cpu_limit("700m"), only_node1));
     eventually_eq!([lent_cpu(VNODE1), lent_cpu(VNODE2)], [700, 300]);
 
@@ -91,7 +101,11 @@ fn a_vnode_mirrors_its_node_and_keeps_what_users_add() {
     assert_eq!(vnode.taints(), ["gpu:NoSchedule", "kubeocean.io/vnode:NoSchedule", "reserved:PreferNoSchedule"]);
     assert_eq!(vnode["metadata"]["annotations"]["disks"], Value::Null);
 
-    WORKER2.patch("nodes", "node3", yaml("{metadata: {labels: {rack: null}, annotations: {disks: null}}, spec: {taints: null}}"));
+    WORKER2.patch(
+        "nodes",
+        "node3",
+        yaml("{metadata: {labels: {rack: null}, annotations: {disks: null}}, spec: {taints: null}}"),
+    );
     let vnode = COMPUTING.until("nodes", VNODE3, |vnode| vnode["metadata"]["labels"]["rack"].is_null());
     assert_eq!(vnode.taints(), ["kubeocean.io/vnode:NoSchedule", "reserved:PreferNoSchedule"]);
     assert_eq!(vnode["metadata"]["labels"]["team"], "blue");
@@ -109,7 +123,9 @@ fn long_and_taken_names_get_vnodes_of_their_own() {
     let nodes = [format!("{stem}.a"), format!("{stem}.b"), "taken".to_owned()];
     let foreign = COMPUTING.create(&json!({ "kind": "Node", "metadata": { "name": SECOND.vnode("taken") } }));
     for node in &nodes {
-        WORKER2.create(&json!({ "kind": "Node", "metadata": { "name": node, "labels": { "kubeocean.io/role": "worker" } } }));
+        WORKER2.create(
+            &json!({ "kind": "Node", "metadata": { "name": node, "labels": { "kubeocean.io/role": "worker" } } }),
+        );
     }
     let vnodes = wait::until("four vnodes", || SECOND.vnodes(), |vnodes| vnodes.len() == 4);
     assert!(vnodes.iter().all(|vnode| vnode.name().len() <= 63 && vnode.uid() != foreign.uid()));

@@ -14,8 +14,14 @@ fn check(cluster: &Cluster, manifest: &Value, refusal: Option<&str>) {
 fn policies_are_read_as_people_type_them_and_refused_with_the_cause() {
     let _turn = turns::share();
     for (spec, refusal) in [
-        ("timeWindows: [{start: '8:00', end: '24:00', days: [mon, ' TUESDAY ']}, {start: '08:00:00'}, {start: ''}, {}]", None),
-        ("resourceLimits: [{resource: cpu, quantity: 0.5}, {resource: Memory, quantity: ' 4Gi'}, {resource: a.b/gpu, quantity: 4}]", None),
+        (
+            "timeWindows: [{start: '8:00', end: '24:00', days: [mon, ' TUESDAY ']}, {start: '08:00:00'}, {start: ''}, {}]",
+            None,
+        ),
+        (
+            "resourceLimits: [{resource: cpu, quantity: 0.5}, {resource: Memory, quantity: ' 4Gi'}, {resource: a.b/gpu, quantity: 4}]",
+            None,
+        ),
         ("nodeSelector: {}", None),
         ("timeWindows: [{start: '25:00'}]", Some(r#""25:00" is not a time"#)),
         ("timeWindows: [{start: '8:00', end: '08:00:00'}]", Some("start equals end")),

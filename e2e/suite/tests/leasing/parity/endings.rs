@@ -48,10 +48,17 @@ fn a_successor_of_a_forcibly_deleted_pod_is_a_new_pod() {
 fn a_job_can_tell_preemption_by_the_owner_from_its_own_failure() {
     let _turn = turns::own(&SECOND);
     let (team, owner) = (Namespace::new(), Namespace::within(&WORKER2));
-    let pod = merged(requesting(json!({ "cpu": "500m" })), yaml("{restartPolicy: Never, terminationGracePeriodSeconds: 1, containers: [{command: [sleep, '9999']}]}"));
+    let pod = merged(
+        requesting(json!({ "cpu": "500m" })),
+        yaml("{restartPolicy: Never, terminationGracePeriodSeconds: 1, containers: [{command: [sleep, '9999']}]}"),
+    );
     let policy = yaml("rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]");
     let template = template(VNODE3, json!({ "spec": pod }));
-    team.create("Job", "job", json!({ "spec": { "backoffLimit": 0, "podFailurePolicy": policy, "template": template } }));
+    team.create(
+        "Job",
+        "job",
+        json!({ "spec": { "backoffLimit": 0, "podFailurePolicy": policy, "template": template } }),
+    );
     team.until("jobs", "job", |job| job["status"]["ready"] == 1);
     let first = COMPUTING.list("pods", &team.name, "").remove(0);
 
@@ -81,10 +88,15 @@ fn a_deleted_namespace_and_orphans_of_every_kind_leave_nothing() {
     let team = Namespace::new();
     team.create("Secret", "key", yaml("stringData: {a: b}"));
     team.run("app", VNODE3, yaml("volumes: [{name: key, secret: {secretName: key}}]"));
-    let made = || ["pods", "secrets", "configmaps"].iter().flat_map(|resource| {
-        let kind = |object| merged(object, json!({ "kind": resource }));
-        SECOND.made(resource).into_iter().map(kind)
-    }).collect::<Vec<_>>();
+    let made = || {
+        ["pods", "secrets", "configmaps"]
+            .iter()
+            .flat_map(|resource| {
+                let kind = |object| merged(object, json!({ "kind": resource }));
+                SECOND.made(resource).into_iter().map(kind)
+            })
+            .collect::<Vec<_>>()
+    };
     let before = made();
     assert_eq!(before.len(), 4, "a pod, its token, the Secret and the cluster's CA");
 

@@ -26,7 +26,9 @@ fn every_kind_of_container_learns_of_the_virtual_pod() {
               {path: note, fieldRef: {fieldPath: \"metadata.annotations['note']\"}},
               {path: cpu, resourceFieldRef: {containerName: main, resource: requests.cpu, divisor: 1m}}]",
         );
-        let main = yaml("{resources: {requests: {cpu: 7m}}, volumeMounts: [{name: plain, mountPath: /plain}, {name: projected, mountPath: /projected}]}");
+        let main = yaml(
+            "{resources: {requests: {cpu: 7m}}, volumeMounts: [{name: plain, mountPath: /plain}, {name: projected, mountPath: /projected}]}",
+        );
         team.create("ServiceAccount", "runner", json!({}));
         let changes = json!({
             "metadata": { "labels": { "app": "blue" }, "annotations": { "note": "say \"é\"" } },

@@ -12,7 +12,11 @@ fn a_headless_service_leads_to_its_pods() {
             "hostname": "first", "subdomain": "peers", "terminationGracePeriodSeconds": 1,
             "containers": [{ "command": ["sh", "-c", serve] }],
         });
-        team.create("Pod", "server", template(node, json!({ "metadata": { "labels": { "role": "server" } }, "spec": spec })));
+        team.create(
+            "Pod",
+            "server",
+            template(node, json!({ "metadata": { "labels": { "role": "server" } }, "spec": spec })),
+        );
         let fetch = "until wget -qO /tmp/a http://first.peers:8000 2>/dev/null; do sleep 0.3; done; cat /tmp/a";
         team.pod("client", node, script(fetch));
         team.finished("client");
@@ -25,7 +29,8 @@ fn a_headless_service_leads_to_its_pods() {
 fn the_pods_own_dns_settings_and_aliases_are_honoured() {
     let seen = on_both(|team, node| {
         // The cluster's own server has another address in the worker.
-        let show = "sed 's/^nameserver .*\\.20[01]\\..*/nameserver <cluster>/' /etc/resolv.conf; grep partner /etc/hosts";
+        let show =
+            "sed 's/^nameserver .*\\.20[01]\\..*/nameserver <cluster>/' /etc/resolv.conf; grep partner /etc/hosts";
         let own = yaml(
             "{dnsConfig: {nameservers: [192.0.2.1], searches: [corp.example], options: [{name: ndots, value: '2'}]},
               hostAliases: [{ip: 192.0.2.9, hostnames: [partner]}]}",

@@ -21,7 +21,11 @@ fn objects_arrive_wherever_a_pod_can_name_them() {
     let seen = on_both(|team, node| {
         team.create("ConfigMap", "same", yaml("{data: {A: config}, binaryData: {raw: AP8=}}"));
         team.create("Secret", "same", yaml("stringData: {A: secret}"));
-        team.create("Secret", "pull", yaml("{type: kubernetes.io/dockerconfigjson, stringData: {.dockerconfigjson: '{}'}}"));
+        team.create(
+            "Secret",
+            "pull",
+            yaml("{type: kubernetes.io/dockerconfigjson, stringData: {.dockerconfigjson: '{}'}}"),
+        );
         let spec = yaml(
             "{imagePullSecrets: [{name: pull}, {name: absent}],
               containers: [{

@@ -48,10 +48,15 @@ fn a_daemon_set_runs_only_if_it_asks_to() {
     for (name, asks) in [("silent", "false"), ("asking", "true")] {
         let metadata = json!({ "labels": { "app": name }, "annotations": { "kubeocean.io/running-daemonset": asks } });
         let template = template(VNODE2, json!({ "metadata": metadata }));
-        team.create("DaemonSet", name, json!({ "spec": { "selector": { "matchLabels": { "app": name } }, "template": template } }));
+        team.create(
+            "DaemonSet",
+            name,
+            json!({ "spec": { "selector": { "matchLabels": { "app": name } }, "template": template } }),
+        );
     }
     team.until("daemonsets", "asking", |set| set["status"]["numberReady"] == 1);
-    let silent = wait::until("a pod", || COMPUTING.list("pods", &team.name, "app=silent").pop(), Option::is_some).unwrap();
+    let silent =
+        wait::until("a pod", || COMPUTING.list("pods", &team.name, "app=silent").pop(), Option::is_some).unwrap();
     assert_contains(&team.event(silent.name(), "Skipped"), "running-daemonset");
     assert_eq!(FIRST.physical(&silent), Value::Null);
     team.kubectl("delete daemonset silent --cascade=foreground").succeeds();

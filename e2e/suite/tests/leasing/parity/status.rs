@@ -14,7 +14,8 @@ fn success_failure_and_restarts_are_reported_alike() {
         team.pod("succeeds", node, script("true"));
         team.pod("fails", node, script("printf why > /dev/termination-log; exit 3"));
         team.pod("restarts", node, restarting);
-        let restarted = team.until("pods", "restarts", |pod| pod.is("Ready") && main_container(pod)["restartCount"] == 1);
+        let restarted =
+            team.until("pods", "restarts", |pod| pod.is("Ready") && main_container(pod)["restartCount"] == 1);
         json!([team.finished("succeeds"), team.finished("fails"), restarted].map(|pod| shape(&pod)))
     });
     assert_eq!(seen[0]["phase"], "Succeeded");
@@ -25,7 +26,11 @@ fn success_failure_and_restarts_are_reported_alike() {
 #[test]
 fn describe_shows_the_kubelets_events_under_virtual_names() {
     let seen = on_both(|team, node| {
-        team.pod("app", node, yaml("containers: [{readinessProbe: {exec: {command: [sh, -c, 'echo not yet; false']}}}]"));
+        team.pod(
+            "app",
+            node,
+            yaml("containers: [{readinessProbe: {exec: {command: [sh, -c, 'echo not yet; false']}}}]"),
+        );
         let messages = ["Pulled", "Created", "Started", "Unhealthy"].map(|reason| team.event("app", reason));
         let described = team.kubectl("describe pod app").succeeds();
         let events = described.split_once("\nEvents:").unwrap().1;
@@ -41,7 +46,11 @@ fn each_refusal_of_the_worker_is_shown_until_it_is_lifted() {
     SECOND.chart("--set quota.pods=0");
     let team = Namespace::new();
     team.pod("privileged", VNODE3, yaml("containers: [{securityContext: {privileged: true}}]"));
-    team.pod("claims", VNODE3, yaml("{nodeName: vnode-cls-second-node3, resourceClaims: [{name: gpu, resourceClaimName: gpu}]}"));
+    team.pod(
+        "claims",
+        VNODE3,
+        yaml("{nodeName: vnode-cls-second-node3, resourceClaims: [{name: gpu, resourceClaimName: gpu}]}"),
+    );
     team.pod("plain", VNODE3, json!({}));
     assert_contains(&team.event("privileged", "FailedCreatePod"), "violates PodSecurity");
     assert_contains(&team.event("claims", "Unsupported"), "spec.resourceClaims");

@@ -15,7 +15,8 @@ esac && echo '{"status": "Success"}'
 fn install_driver(cluster: &'static Cluster, node: &str) {
     let admin = Namespace::within(cluster);
     // A kubelet ignores names that start with a dot, so it never sees half a driver.
-    let install = "mkdir -p /to/lab~disk && cd /to/lab~disk && echo \"$DRIVER\" > .disk && chmod +x .disk && mv .disk disk";
+    let install =
+        "mkdir -p /to/lab~disk && cd /to/lab~disk && echo \"$DRIVER\" > .disk && chmod +x .disk && mv .disk disk";
     let spec = json!({
         "containers": [{
             "env": [{ "name": "DRIVER", "value": DRIVER.replace('$', "$$") }],
@@ -71,7 +72,11 @@ fn storage_needs_consent_and_then_keeps_its_data() {
         volume(team, "data", disk(team, "data"));
         volume(team, "scratch-v", disk(team, "scratch"));
         team.create("PersistentVolumeClaim", "data", claim());
-        team.pod("scratch", node, using(json!({ "ephemeral": { "volumeClaimTemplate": claim() } }), "touch /v/a; ls /v"));
+        team.pod(
+            "scratch",
+            node,
+            using(json!({ "ephemeral": { "volumeClaimTemplate": claim() } }), "touch /v/a; ls /v"),
+        );
         let appended = ["first", "second"].map(|name| {
             team.pod(name, node, using(data(), &format!("echo {name} >> /v/log; cat /v/log")));
             team.finished(name);
@@ -90,7 +95,9 @@ fn storage_needs_consent_and_then_keeps_its_data() {
 #[test]
 fn a_vnode_has_its_nodes_csi_drivers() {
     let _turn = turns::share();
-    for drivers in [yaml("[{name: disk.example.com, nodeID: i-123, allocatable: {count: 5}, topologyKeys: [zone]}]"), Value::Null] {
+    for drivers in
+        [yaml("[{name: disk.example.com, nodeID: i-123, allocatable: {count: 5}, topologyKeys: [zone]}]"), Value::Null]
+    {
         WORKER.patch("csinodes", "node2", json!({ "spec": { "drivers": drivers } }));
         COMPUTING.until("csinodes", VNODE2, |mirror| mirror.is_object() && mirror["spec"]["drivers"] == drivers);
     }

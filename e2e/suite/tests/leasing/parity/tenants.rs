@@ -36,6 +36,9 @@ fn annotations_that_drive_the_owners_controllers_are_held_back() {
     let metadata = yaml("metadata: {annotations: {iam.amazonaws.com/role: admin, example.com/note: kept}}");
     team.create("Pod", "app", template(VNODE1, metadata));
     let annotations = FIRST.physical(&team.ready("app"))["metadata"]["annotations"].clone();
-    assert_eq!([&annotations["iam.amazonaws.com/role"], &annotations["example.com/note"]], [&Value::Null, &json!("kept")]);
+    assert_eq!(
+        [&annotations["iam.amazonaws.com/role"], &annotations["example.com/note"]],
+        [&Value::Null, &json!("kept")]
+    );
     assert_contains(&team.event("app", "MetadataHeldBack"), "iam.amazonaws.com/role");
 }

@@ -37,7 +37,8 @@ fn labels_image_tolerations_and_deadline_can_change() {
         if node == VNODE1 {
             assert!(FIRST.physical(&pod)["spec"]["tolerations"].entry("key", "added").is_object());
         }
-        let files = wait::until("new files", || team.exec("app", "cat /v/labels /v/note"), |files| files.contains("added"));
+        let files =
+            wait::until("new files", || team.exec("app", "cat /v/labels /v/note"), |files| files.contains("added"));
 
         COMPUTING.patch("pods", &pod.key(), yaml("spec: {activeDeadlineSeconds: 1}"));
         json!([files, team.finished("app")["status"]["reason"]])

@@ -16,7 +16,8 @@ fn a_deployment_rolls_out() {
         team.until("deployments", "web", |web| web["status"]["readyReplicas"] == 2);
         team.kubectl("set env deployment/web VERSION=2").succeeds();
         team.kubectl("rollout status deployment/web --timeout 180s").succeeds();
-        let pods = wait::until("the old pods to go", || COMPUTING.names("pods", &team.name, ""), |pods| pods.len() == 2);
+        let pods =
+            wait::until("the old pods to go", || COMPUTING.names("pods", &team.name, ""), |pods| pods.len() == 2);
         pods.iter().map(|pod| team.exec(pod, "echo $VERSION")).collect()
     });
     assert_eq!(seen, json!(["2\n", "2\n"]));
@@ -61,7 +62,11 @@ fn a_driver_pod_runs_an_executor_through_the_api() {
             { "name": "UID", "valueFrom": { "fieldRef": { "fieldPath": "metadata.uid" } } },
             { "name": "EXECUTOR", "value": template(node, executor).to_string() },
         ]);
-        team.pod("driver", node, merged(script(drive), json!({ "containers": [{ "image": KUBECTL_IMAGE, "env": env }] })));
+        team.pod(
+            "driver",
+            node,
+            merged(script(drive), json!({ "containers": [{ "image": KUBECTL_IMAGE, "env": env }] })),
+        );
         let driver = team.finished("driver");
         let log = team.log("driver", "");
         assert_eq!(team.get("pods", "executor")["metadata"]["ownerReferences"][0]["uid"], driver.uid(), "{log}");

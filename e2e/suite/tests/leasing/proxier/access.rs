@@ -10,7 +10,8 @@ fn token(team: &Namespace, verb: &str, subresource: &str) -> String {
     let rule = json!({ "apiGroups": [""], "resources": [format!("nodes/{subresource}")], "resourceNames": [VNODE1], "verbs": [verb] });
     team.create("ServiceAccount", &account, json!({}));
     COMPUTING.create(&json!({ "kind": "ClusterRole", "metadata": { "name": name }, "rules": [rule] }));
-    let grant = format!("create clusterrolebinding {name} --clusterrole {name} --serviceaccount {}:{account}", team.name);
+    let grant =
+        format!("create clusterrolebinding {name} --clusterrole {name} --serviceaccount {}:{account}", team.name);
     COMPUTING.kubectl(&grant).succeeds();
     team.kubectl(&format!("create token {account}")).succeeds().trim().to_owned()
 }
@@ -42,7 +43,8 @@ fn each_path_takes_the_permission_that_a_kubelet_asks_for() {
         assert_eq!(paths.map(|path| call(VNODE2, path, &token)), [403; 6], "{subresource} of another vnode");
     }
 
-    let stranger = curl(&format!("https://{}/pods", endpoint(VNODE1))).arg("--cert").arg(WORKER.file("kubelet-client.crt"));
+    let stranger =
+        curl(&format!("https://{}/pods", endpoint(VNODE1))).arg("--cert").arg(WORKER.file("kubelet-client.crt"));
     stranger.arg("--key").arg(WORKER.file("kubelet-client.key")).fails_with("alert");
     curl(&format!("http://{}/pods", endpoint(VNODE1))).fails_with("curl: (");
 }

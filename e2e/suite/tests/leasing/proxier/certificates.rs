@@ -29,7 +29,8 @@ fn the_manager_approves_a_proxiers_own_address_and_no_other() {
     let ask = |name: &str, names: &str| {
         let subject = format!("/O=system:nodes/CN=system:node:{}", proxier.name());
         let options = "-new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout /dev/null";
-        let pem = Program::new(&format!("openssl req {options} -subj {subject} -addext subjectAltName={names}")).succeeds();
+        let pem =
+            Program::new(&format!("openssl req {options} -subj {subject} -addext subjectAltName={names}")).succeeds();
         let binding = &proxier["metadata"]["labels"]["kubeocean.io/binding-uid"];
         let request = json!({
             "apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest",

@@ -28,7 +28,11 @@ fn every_report_shows_the_vnodes_pods_and_nothing_of_the_owners() {
     }
     // What metrics-server needs for `kubectl top node`.
     let resource = fetch(VNODE1, "/metrics/resource").1;
-    assert!(["\nnode_cpu_usage_seconds_total ", "\nnode_memory_working_set_bytes "].iter().all(|name| resource.contains(name)));
+    assert!(
+        ["\nnode_cpu_usage_seconds_total ", "\nnode_memory_working_set_bytes "]
+            .iter()
+            .all(|name| resource.contains(name))
+    );
     let summary = COMPUTING.kubectl(&format!("get --raw /api/v1/nodes/{VNODE1}/proxy/stats/summary")).succeeds();
     assert_eq!(yaml(&summary)["node"]["nodeName"], VNODE1);
     assert_eq!(fetch(VNODE1, "/healthz"), (200, "ok".to_owned()));
@@ -47,8 +51,13 @@ fn prometheus_scrapes_the_vnodes_as_the_manual_says() {
     let team = Namespace::new();
     team.pod("scraped", VNODE2, json!({}));
     team.create("ServiceAccount", "prometheus", json!({}));
-    COMPUTING.create(&merged(json!({ "kind": "ClusterRole", "metadata": { "name": team.name } }), yaml(&from_manual("rules:"))));
-    COMPUTING.kubectl(&format!("create clusterrolebinding {0} --clusterrole {0} --serviceaccount {0}:prometheus", team.name)).succeeds();
+    COMPUTING.create(&merged(
+        json!({ "kind": "ClusterRole", "metadata": { "name": team.name } }),
+        yaml(&from_manual("rules:")),
+    ));
+    COMPUTING
+        .kubectl(&format!("create clusterrolebinding {0} --clusterrole {0} --serviceaccount {0}:prometheus", team.name))
+        .succeeds();
 
     // It runs outside the cluster, so it is given what a pod would find by itself.
     let folder = lab::scratch(&team.name);
@@ -59,23 +68,35 @@ fn prometheus_scrapes_the_vnodes_as_the_manual_says() {
     let mut config = yaml(&from_manual("scrape_configs:").replace(account, folder.to_str().unwrap()));
     let job = &mut config["scrape_configs"][0];
     let server = format!("https://{}:6443", lab::address("0.10"));
-    let outside = json!({ "api_server": server, "tls_config": job["tls_config"], "authorization": job["authorization"] });
+    let outside =
+        json!({ "api_server": server, "tls_config": job["tls_config"], "authorization": job["authorization"] });
     job["kubernetes_sd_configs"][0] = merged(job["kubernetes_sd_configs"][0].take(), outside);
     job["scrape_interval"] = "3s".into();
     std::fs::write(folder.join("config.yaml"), config.to_string()).unwrap();
 
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let prometheus = Program::new(&format!("prometheus --log.level error --web.listen-address {address}"));
-    let _running = prometheus.arg("--config.file").arg(folder.join("config.yaml")).arg("--storage.tsdb.path").arg(folder.join("data")).start();
+    let _running = prometheus
+        .arg("--config.file")
+        .arg(folder.join("config.yaml"))
+        .arg("--storage.tsdb.path")
+        .arg(folder.join("data"))
+        .start();
     let nodes = |query: &str| {
-        let output = curl(&format!("http://{address}/api/v1/query")).arg("--data-urlencode").arg(format!("query={query}")).attempt();
-        let found: Value = serde_json::from_str(output.unwrap_or_default().lines().next().unwrap_or_default()).unwrap_or_default();
-        let mut nodes: Vec<_> = found["data"]["result"].items().iter().map(|series| series["metric"]["node"].text().to_owned()).collect();
+        let output = curl(&format!("http://{address}/api/v1/query"))
+            .arg("--data-urlencode")
+            .arg(format!("query={query}"))
+            .attempt();
+        let found: Value =
+            serde_json::from_str(output.unwrap_or_default().lines().next().unwrap_or_default()).unwrap_or_default();
+        let mut nodes: Vec<_> =
+            found["data"]["result"].items().iter().map(|series| series["metric"]["node"].text().to_owned()).collect();
         nodes.sort();
         nodes
     };
     eventually_eq!(nodes("up{node=~'vnode-cls-example-.*'} == 1"), [VNODE1, VNODE2]);
-    let series = format!("container_memory_working_set_bytes{{namespace='{}', pod='scraped', container='main'}} > 0", team.name);
+    let series =
+        format!("container_memory_working_set_bytes{{namespace='{}', pod='scraped', container='main'}} > 0", team.name);
     eventually_eq!(nodes(&series), [VNODE2]);
 }
 
@@ -99,7 +120,8 @@ fn a_dead_or_untrusted_kubelet_affects_only_its_own_vnode() {
     };
     eventually_eq!(["dead", "untrusted", "node3"].map(status), ["502", "502", "200"]);
     let verified = |binding: &Value| binding.condition("KubeletsVerified").clone();
-    let binding = COMPUTING.until(BINDINGS, SECOND.binding, |binding| verified(binding)["reason"] == "CertificateNotTrusted");
+    let binding =
+        COMPUTING.until(BINDINGS, SECOND.binding, |binding| verified(binding)["reason"] == "CertificateNotTrusted");
     assert_contains(verified(&binding)["message"].text(), "spec.insecureSkipKubeletTLSVerify");
 
     COMPUTING.put(&SECOND.binding_with(yaml("insecureSkipKubeletTLSVerify: true")));

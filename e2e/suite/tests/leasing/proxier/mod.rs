@@ -24,13 +24,18 @@ fn serving(lender: &Lender, vnode: &str) -> Value {
 
 /// A call that trusts only the computing cluster's CA.
 fn curl(url: &str) -> Program {
-    let curl = Program::new("curl --silent --show-error --noproxy * --max-time 60 --path-as-is --write-out \\n%{http_code}");
+    let curl =
+        Program::new("curl --silent --show-error --noproxy * --max-time 60 --path-as-is --write-out \\n%{http_code}");
     curl.arg("--cacert").arg(COMPUTING.file("ca.crt")).arg(url)
 }
 
 /// The same with the API server's client certificate.
 fn curl_as_api_server(url: &str) -> Program {
-    curl(url).arg("--cert").arg(COMPUTING.file("kubelet-client.crt")).arg("--key").arg(COMPUTING.file("kubelet-client.key"))
+    curl(url)
+        .arg("--cert")
+        .arg(COMPUTING.file("kubelet-client.crt"))
+        .arg("--key")
+        .arg(COMPUTING.file("kubelet-client.key"))
 }
 
 /// The status code and the body.

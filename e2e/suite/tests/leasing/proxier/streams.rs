@@ -13,7 +13,9 @@ const OPEN_STREAMS: &str = "kubeocean_proxier_open_streams";
 fn in_both_protocols(team: &Namespace, case: impl Fn(&dyn Fn(&str) -> Program, &str)) {
     for (protocol, is_on) in [("websocket", "true"), ("spdy", "false")] {
         let kubectl = |arguments: &str| {
-            team.kubectl(arguments).env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", is_on).env("KUBECTL_PORT_FORWARD_WEBSOCKETS", is_on)
+            team.kubectl(arguments)
+                .env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", is_on)
+                .env("KUBECTL_PORT_FORWARD_WEBSOCKETS", is_on)
         };
         case(&kubectl, protocol);
     }
@@ -24,7 +26,9 @@ fn logs_take_every_option() {
     let _turn = turns::share();
     let team = Namespace::new();
     let text = "[ -e /v/ran ] || { touch /v/ran; echo earlier; exit 1; }; seq 3; until [ -e /v/go ]; do sleep 0.1; done; echo last";
-    let spec = yaml("{restartPolicy: OnFailure, containers: [{volumeMounts: [{name: v, mountPath: /v}]}], volumes: [{name: v, emptyDir: {}}]}");
+    let spec = yaml(
+        "{restartPolicy: OnFailure, containers: [{volumeMounts: [{name: v, mountPath: /v}]}], volumes: [{name: v, emptyDir: {}}]}",
+    );
     team.pod("app", VNODE1, merged(script(text), spec));
     eventually_eq!(team.log("app", ""), "1\n2\n3\n");
     let logs = |options: &str| team.kubectl(&format!("logs app {options}")).succeeds();
@@ -70,9 +74,13 @@ fn a_terminal_has_its_size_and_follows_a_resize() {
     let team = Namespace::new();
     team.run("app", VNODE1, json!({}));
     for websockets in ["true", "false"] {
-        let sized = |size: &str| format!("until [ \"$(stty size 2>&1)\" = \"{size}\" ]; do sleep 0.1; done; echo {size}");
+        let sized =
+            |size: &str| format!("until [ \"$(stty size 2>&1)\" = \"{size}\" ]; do sleep 0.1; done; echo {size}");
         let inside = format!("{}; {}", sized("30 100"), sized("40 120"));
-        let outside = format!("tty; stty rows 30 cols 100; timeout --foreground 120 kubectl -n {} exec -it app -- sh -c '{inside}'", team.name);
+        let outside = format!(
+            "tty; stty rows 30 cols 100; timeout --foreground 120 kubectl -n {} exec -it app -- sh -c '{inside}'",
+            team.name
+        );
         let terminal = COMPUTING.run("script --quiet /dev/null --command").arg(outside).env("SHELL", "/bin/sh");
         let mut terminal = terminal.env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets).start();
         let device = terminal.line();
@@ -93,8 +101,13 @@ fn attach_run_and_debug_work() {
         assert_eq!(attached.line(), protocol);
 
         let spec = merged(template(VNODE1, json!({})), json!({ "spec": { "containers": null } }));
-        let run = kubectl(&format!("run {protocol} -qi --rm --restart Never --pod-running-timeout 3m --image {IMAGE} --overrides"));
-        assert_eq!(run.arg(spec.to_string()).arg("--").arg("sh").input("hostname\n").succeeds(), format!("{protocol}\n"));
+        let run = kubectl(&format!(
+            "run {protocol} -qi --rm --restart Never --pod-running-timeout 3m --image {IMAGE} --overrides"
+        ));
+        assert_eq!(
+            run.arg(spec.to_string()).arg("--").arg("sh").input("hostname\n").succeeds(),
+            format!("{protocol}\n")
+        );
 
         let debug = kubectl(&format!("debug app -qi --profile baseline --target main --image {IMAGE} -- sh"));
         assert_eq!(debug.input("cat /proc/1/comm; exit\n").succeeds(), "cat\n");
@@ -128,7 +141,8 @@ fn quiet_streams_outlast_the_limits_that_end_silent_callers() {
 
     let mut no_handshake = TcpStream::connect(endpoint(VNODE1)).unwrap();
     no_handshake.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
-    let no_request = Program::new(&format!("timeout 120 openssl s_client -quiet -connect {}", endpoint(VNODE1))).output();
+    let no_request =
+        Program::new(&format!("timeout 120 openssl s_client -quiet -connect {}", endpoint(VNODE1))).output();
     assert_ne!(no_request.status.code(), Some(124));
     assert_eq!(no_handshake.read(&mut [0]).unwrap(), 0);
 

@@ -1,0 +1,86 @@
+#!/usr/bin/env bash
+# Runs every lint and test, fetching the tools that they need into the cache folder.
+set -euo pipefail
+# shellcheck source=hack/tools.sh
+source "$(dirname "${BASH_SOURCE[0]}")/tools.sh"
+cd "$KUBEOCEAN_ROOT"
+
+STAGES=(lint unit lab demo leasing)
+export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=dev KUBEOCEAN_LAB=$KUBEOCEAN_CACHE/test-$$
+# One set of features for every build, so that the dependencies are compiled once.
+CARGO_TEST=(cargo test --locked --workspace --all-features)
+
+usage() {
+  cat <<TEXT
+usage: hack/test.sh [--long] [STAGE...]
+
+Stages, all by default: ${STAGES[*]}
+--long adds the slow tests. Stages that need real nodes, and so root, fail without them.
+TEXT
+}
+
+stage_lint() {
+  local chart helm scripts
+  need_tools lint
+  cargo fmt --all --check
+  cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+  mapfile -t scripts < <(find hack e2e .ci -type f \( -name '*.sh' -o -name run \))
+  shellcheck --external-sources "${scripts[@]}"
+  for chart in charts/*; do
+    for helm in helm helm3; do $helm lint --quiet --strict "$chart"; done
+  done
+}
+
+# These include the check that generated files are fresh.
+stage_unit() {
+  need_tools lint monitoring
+  "${CARGO_TEST[@]}" --lib --bins --test generated
+}
+
+stage_lab() { e2e/lab/selftest.sh; }
+
+# With a cache of its own but for the tools, so that a demo that is running stays.
+stage_demo() (
+  local tools=$TOOLS options modes=("")
+  ((!LONG)) || modes+=(--simulated)
+  need_tools control-plane
+  KUBEOCEAN_CACHE=$(mktemp -d "$KUBEOCEAN_CACHE/demo-test-XXXX")
+  trap 'hack/demo.sh down && rm -r "$KUBEOCEAN_CACHE"' EXIT
+  ln -s "$tools" "$KUBEOCEAN_CACHE/tools"
+  for options in "${modes[@]}"; do hack/demo.sh ${options:+"$options"}; done
+)
+
+# in_lab TEST LAB_OPTION...: tests take turns by themselves, so each gets a thread.
+in_lab() {
+  local test=$1 options=(--test-threads 256)
+  ((!LONG)) || options+=(--include-ignored)
+  "${CARGO_TEST[@]}" --test "$test" --no-run
+  hack/image.sh >/dev/null
+  e2e/lab/lab.sh run "${@:2}" -- bash -c 'e2e/suite/load-images.sh && exec "$@"' - \
+    "${CARGO_TEST[@]}" --test "$test" -- "${options[@]}"
+}
+
+stage_leasing() {
+  need_programs curl script stty timeout
+  need_tools control-plane nodes monitoring
+  in_lab leasing --workers 2
+}
+
+LONG=0 chosen=()
+for argument; do
+  case $argument in
+    --long) LONG=1 ;;
+    -h | --help) usage && exit ;;
+    *) [[ " ${STAGES[*]} " == *" $argument "* ]] || { usage >&2 && exit 2; } && chosen+=("$argument") ;;
+  esac
+done
+((${#chosen[@]} > 0)) || chosen=("${STAGES[@]}")
+
+need_programs cargo cc
+for stage in "${chosen[@]}"; do
+  progress "Stage $stage"
+  started=$SECONDS
+  "stage_$stage"
+  progress "Stage $stage passed in $((SECONDS - started)) s"
+done
+progress "All passed in $SECONDS s"
