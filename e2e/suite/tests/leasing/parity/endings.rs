@@ -88,15 +88,8 @@ fn a_deleted_namespace_and_orphans_of_every_kind_leave_nothing() {
     let team = Namespace::new();
     team.create("Secret", "key", yaml("stringData: {a: b}"));
     team.run("app", VNODE3, yaml("volumes: [{name: key, secret: {secretName: key}}]"));
-    let made = || {
-        ["pods", "secrets", "configmaps"]
-            .iter()
-            .flat_map(|resource| {
-                let kind = |object| merged(object, json!({ "kind": resource }));
-                SECOND.made(resource).into_iter().map(kind)
-            })
-            .collect::<Vec<_>>()
-    };
+    let of_kind = |kind| SECOND.made(kind).into_iter().map(move |object| merged(object, json!({ "kind": kind })));
+    let made = || ["Pod", "Secret", "ConfigMap"].into_iter().flat_map(of_kind).collect::<Vec<_>>();
     let before = made();
     assert_eq!(before.len(), 4, "a pod, its token, the Secret and the cluster's CA");
 
@@ -105,12 +98,7 @@ fn a_deleted_namespace_and_orphans_of_every_kind_leave_nothing() {
 
     // As after a restore of the worker from a backup.
     for object in before {
-        let kind = match object["kind"].text() {
-            "pods" => "Pod",
-            "secrets" => "Secret",
-            _ => "ConfigMap",
-        };
-        WORKER2.create(&merged(object, json!({ "kind": kind, "metadata": { "uid": null, "resourceVersion": null } })));
+        WORKER2.create(&merged(object, yaml("metadata: {uid: null, resourceVersion: null}")));
     }
     eventually_eq!(made(), [Value::Null; 0]);
 }
