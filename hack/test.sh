@@ -5,7 +5,7 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/tools.sh"
 cd "$KUBEOCEAN_ROOT"
 
-STAGES=(lint unit lab demo leasing)
+STAGES=(lint unit lab demo leasing faults skew)
 export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=dev KUBEOCEAN_LAB=$KUBEOCEAN_CACHE/test-$$
 # One set of features for every build, so that the dependencies are compiled once.
 CARGO_TEST=(cargo test --locked --workspace --all-features)
@@ -50,20 +50,37 @@ stage_demo() (
   for options in "${modes[@]}"; do hack/demo.sh ${options:+"$options"}; done
 )
 
-# in_lab TEST LAB_OPTION...: tests take turns by themselves, so each gets a thread.
+# in_lab TEST FILTER...: with real nodes and two workers. Tests take turns by themselves, so each gets a thread.
 in_lab() {
-  local test=$1 options=(--test-threads 256)
+  local test=$1 options=(--test-threads 256 "${@:2}")
   ((!LONG)) || options+=(--include-ignored)
   "${CARGO_TEST[@]}" --test "$test" --no-run
   hack/image.sh >/dev/null
-  e2e/lab/lab.sh run "${@:2}" -- bash -c 'e2e/suite/load-images.sh && exec "$@"' - \
+  e2e/lab/lab.sh run --workers 2 -- bash -c 'e2e/suite/load-images.sh && exec "$@"' - \
     "${CARGO_TEST[@]}" --test "$test" -- "${options[@]}"
 }
 
 stage_leasing() {
   need_programs curl script stty timeout
   need_tools control-plane nodes monitoring
-  in_lab leasing --workers 2
+  in_lab leasing
+}
+
+stage_faults() {
+  "${CARGO_TEST[@]}" --test faults --no-run
+  hack/image.sh >/dev/null
+  # shellcheck disable=SC2046 # no word unless it is the long run
+  e2e/lab/lab.sh run --simulated -- "${CARGO_TEST[@]}" --test faults -- --test-threads 1 --show-output \
+    $( ((!LONG)) || echo --include-ignored)
+}
+
+# The oldest Kubernetes that is tested against the newest, both ways round. Only in the long run.
+stage_skew() {
+  local oldest=1.29.4 newest=$KUBERNETES_VERSION
+  local cases=(tutorial_works_with_helm_4 parity::workloads parity::identity exec_carries a_port_is at_a_real_window_edge)
+  ((LONG)) || return 0
+  KUBERNETES_VERSION=$newest WORKER_KUBERNETES_VERSION=$oldest in_lab leasing "${cases[@]}"
+  KUBERNETES_VERSION=$oldest WORKER_KUBERNETES_VERSION=$newest in_lab leasing "${cases[@]}"
 }
 
 LONG=0 chosen=()

@@ -38,6 +38,8 @@ usage: e2e/lab/lab.sh COMMAND
   load IMAGE.tar                     give every node the images of an archive
   stop-api CLUSTER                   kill a cluster's API server
   start-api CLUSTER                  start it again, and wait until it is ready
+  cut CLUSTER CLUSTER                drop every packet between two clusters with real nodes
+  heal CLUSTER CLUSTER               undo that
   down                               remove everything
   can-run-nodes                      succeed if real nodes can run here, else say why not
 
@@ -115,8 +117,18 @@ command_stop_api() {
 command_start_api() {
   enter_cluster "$1"
   need_lab_tools
+  use_version_of "$1"
   is_running "$1-api" || start_api_server "$1"
   wait_for_api_server "$1"
+}
+
+command_partition() {
+  enter_cluster "$2"
+  enter_cluster "$3"
+  [[ $MODE == real ]] || die "only clusters with real nodes can be cut off"
+  need_lab_tools
+  filter_between "$1" "$2" "$3"
+  filter_between "$1" "$3" "$2"
 }
 
 command_can_run_nodes() {
@@ -132,6 +144,8 @@ main() {
     load:2) command_load "$2" ;;
     stop-api:2) command_stop_api "$2" ;;
     start-api:2) command_start_api "$2" ;;
+    cut:3) command_partition -A "$2" "$3" ;;
+    heal:3) command_partition -D "$2" "$3" ;;
     can-run-nodes:1) command_can_run_nodes ;;
     down:1) remove_lab ;;
     internal-build:1) build_lab ;;

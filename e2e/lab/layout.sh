@@ -18,6 +18,7 @@ read_settings() {
   MODE=$(<"$LAB/mode")
   NET=$(<"$LAB/net")
   KUBERNETES_VERSION=$(<"$LAB/kubernetes-version")
+  WORKER_KUBERNETES_VERSION=$(<"$LAB/worker-kubernetes-version")
   read -ra CLUSTERS <"$LAB/clusters"
 }
 

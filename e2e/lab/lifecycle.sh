@@ -6,6 +6,11 @@ need_lab_tools() {
   [[ $MODE == simulated ]] || need_tools nodes
 }
 
+# Puts a cluster's own Kubernetes first on PATH.
+use_version_of() {
+  [[ $1 == computing ]] || KUBERNETES_VERSION=$WORKER_KUBERNETES_VERSION use_kubernetes
+}
+
 check_folder_is_free() {
   if [[ -e $LAB_MARKER ]]; then
     if [[ -n $(running_groups) ]] || identity_is_running "$(<"$LAB_MARKER")"; then
@@ -84,6 +89,7 @@ start_cluster() {
   local cluster=$1
   mkdir "$LAB/$cluster"
   cd "$LAB/$cluster" || return
+  use_version_of "$cluster"
   start_control_plane "$cluster"
   "start_${MODE}_nodes" "$cluster"
   [[ $MODE-$cluster != real-computing ]] || start_dns "$cluster"
@@ -127,6 +133,7 @@ create_lab() {
   echo "$MODE" >"$LAB/mode"
   echo "${CLUSTERS[*]}" >"$LAB/clusters"
   echo "$KUBERNETES_VERSION" >"$LAB/kubernetes-version"
+  echo "${WORKER_KUBERNETES_VERSION:-$KUBERNETES_VERSION}" >"$LAB/worker-kubernetes-version"
   NET=$(claim_range)
   echo "$NET" >"$LAB/net"
   progress "Starting Kubernetes $KUBERNETES_VERSION with $MODE nodes on $NET.0.0/16, in $LAB"

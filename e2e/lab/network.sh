@@ -94,6 +94,17 @@ start_on_host() {
   start_daemon "$name" "$@"
 }
 
+# filter_between -A|-D CLUSTER OTHER: adds or deletes the rules by which CLUSTER drops every packet from OTHER.
+filter_between() {
+  local host source
+  for host in "$2" ${CLUSTER_NODES[$2]}; do
+    for source in "$3" ${CLUSTER_NODES[$3]}; do
+      nsenter "--net=/run/netns/$(namespace_of "$host")" \
+        iptables --wait --table raw "$1" PREROUTING --source "$(address_of "$source"),$(pod_range_of "$source")" --jump DROP
+    done
+  done
+}
+
 # Without a claim the names may be another lab's by now, so only claimed ranges are touched.
 remove_network() {
   local net tag namespace

@@ -15,6 +15,7 @@ pub mod label {
     pub const NODE_UID: &str = "kubeocean.io/physical-node-uid";
     pub const NODE_IP: &str = "kubeocean.io/physical-node-innerip";
     pub const PROXIER_PORT: &str = "kubeocean.io/proxier_port";
+    pub const HOURS_LEFT: &str = "kubeocean.io/lease-hours-left";
     pub const VIRTUAL_NAMESPACE: &str = "kubeocean.io/virtual-namespace";
     pub const WORKLOAD_TYPE: &str = "kubeocean.io/workload-type";
     pub const WORKLOAD_NAME: &str = "kubeocean.io/workload-name";
@@ -38,6 +39,9 @@ pub mod annotation {
     pub const NODE_UID: &str = "kubeocean.io/physical-node-uid";
     pub const POLICIES_APPLIED: &str = "kubeocean.io/policies-applied";
     pub const POLICY_DETAILS: &str = "kubeocean.io/policy-details";
+    /// The end of the present window. A syncer that was down at that time counts the reclaim period from here.
+    pub const OPEN_UNTIL: &str = "kubeocean.io/open-until";
+    pub const OVER_LEASE_SINCE: &str = "kubeocean.io/over-lease-since";
     /// What the syncer put on a vnode or physical pod, so that it can change that and leave what others added.
     pub const MANAGED_KEYS: &str = "kubeocean.io/managed-keys";
 
@@ -45,6 +49,7 @@ pub mod annotation {
     pub const PHYSICAL_POD_NAMESPACE: &str = "kubeocean.io/physical-pod-namespace";
     pub const PHYSICAL_POD_NAME: &str = "kubeocean.io/physical-pod-name";
     pub const PHYSICAL_POD_UID: &str = "kubeocean.io/physical-pod-uid";
+    pub const RECLAIM_AT: &str = "kubeocean.io/reclaim-at";
     pub const RUNNING_DAEMONSET: &str = "kubeocean.io/running-daemonset";
 
     // On physical pods and their token Secrets.
@@ -72,6 +77,7 @@ pub mod annotation {
 pub mod taint {
     pub const VNODE: &str = "kubeocean.io/vnode";
     pub const OUT_OF_WINDOWS: &str = "kubeocean.io/out-of-time-windows";
+    pub const RECLAIM_NOTICE: &str = "kubeocean.io/reclaim-notice";
     pub const CORDONED: &str = "kubeocean.io/physical-node-unschedulable";
     pub const DELETING: &str = "kubeocean.io/vnode-deleting";
     pub const POLICY_FAILED: &str = "kubeocean.io/policy-failed";

@@ -70,7 +70,8 @@ pub struct PolicySpec {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub force_reclaim: bool,
 
-    /// With `forceReclaim`, how long pods keep running after a window ends. Default: 0.
+    /// How long pods keep running after a window ends with `forceReclaim`, or after the lease has shrunk with
+    /// `evictOverLease`. Default: 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub graceful_reclaim_period_seconds: Option<i32>,
@@ -79,6 +80,25 @@ pub struct PolicySpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub max_termination_grace_seconds: Option<i32>,
+
+    /// This long before a forced reclaim, vnodes close to new pods, and each pod gets an Event and the annotation
+    /// `kubeocean.io/reclaim-at`. Default: 0, no notice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub reclaim_notice_seconds: Option<i32>,
+
+    /// Has this cluster's own kubelets end leased pods at the forced reclaim, even if the borrower is gone. Implies
+    /// `forceReclaim`. A running pod's deadline can never be put off again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hard_deadline: bool,
+
+    /// When a node's lease falls below what is used, evicts the lowest-priority, newest pods until the rest fit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub evict_over_lease: bool,
+
+    /// Gives new leased pods CPU and memory limits equal to their requests, and refuses those without requests.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub enforce_limits: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

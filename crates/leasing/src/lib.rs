@@ -2,12 +2,13 @@
 //!
 //! [`policy`] reads the owner's policies and picks the one that governs a node. [`limits`] turns that node's free
 //! capacity into a lease, [`standing`] says whether its vnode is open, and [`admission`] whether a pod fits.
-//! [`report`] sums it all up for the policy's status.
+//! [`reclaim`] says when pods must go, and which. [`report`] sums it all up for the policy's status.
 
 pub mod admission;
 pub mod limits;
 pub mod policy;
 pub mod quantity;
+pub mod reclaim;
 pub mod report;
 pub mod requests;
 pub mod resources;

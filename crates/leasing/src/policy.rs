@@ -30,6 +30,12 @@ pub struct Terms {
     pub limits: Limits,
     /// How long after a window's end pods are evicted. `None` lets them stay.
     pub reclaim_after: Option<SignedDuration>,
+    /// How long before that pods are told.
+    pub notice: Option<SignedDuration>,
+    pub has_hard_deadline: bool,
+    /// How long pods may exceed a lease that has shrunk. `None` lets them stay.
+    pub evict_over_lease_after: Option<SignedDuration>,
+    pub enforces_limits: bool,
     pub max_grace_seconds: i64,
 }
 
@@ -60,11 +66,16 @@ impl Terms {
             _ => Err(Invalid::new(field, seconds, "is negative")),
         };
         let period = seconds("spec.gracefulReclaimPeriodSeconds", spec.graceful_reclaim_period_seconds.unwrap_or(0))?;
+        let notice = seconds("spec.reclaimNoticeSeconds", spec.reclaim_notice_seconds.unwrap_or(0))?;
         let max_grace = spec.max_termination_grace_seconds.unwrap_or(DEFAULT_MAX_GRACE_SECONDS);
         Ok(Self {
             schedule: Schedule::read(&spec.time_windows, spec.time_zone.as_deref())?,
             limits: Limits::read(&spec.resource_limits)?,
-            reclaim_after: spec.force_reclaim.then(|| SignedDuration::from_secs(period)),
+            reclaim_after: (spec.force_reclaim || spec.hard_deadline).then(|| SignedDuration::from_secs(period)),
+            notice: (notice > 0).then(|| SignedDuration::from_secs(notice)),
+            has_hard_deadline: spec.hard_deadline,
+            evict_over_lease_after: spec.evict_over_lease.then(|| SignedDuration::from_secs(period)),
+            enforces_limits: spec.enforce_limits,
             max_grace_seconds: seconds("spec.maxTerminationGraceSeconds", max_grace)?,
         })
     }

@@ -53,13 +53,16 @@ impl Situation<'_> {
                 let until = next.map(|next| format!(" until {next}")).unwrap_or_default();
                 status.next_transition_time = next.map(Time);
                 if terms.schedule.is_open(self.now) {
-                    let lent: Vec<_> = governed.iter().filter(|node| node.usable).collect();
+                    let is_ending = terms.next_notice(None, self.now).is_some_and(|(begins, _)| begins <= self.now);
+                    let lent: Vec<_> = governed.iter().filter(|node| node.usable && !is_ending).collect();
                     let mut total = Resources::default();
                     lent.iter().for_each(|node| total.add(&terms.limits.lease(node.allocatable, &node.owners_use)));
                     (status.active_time_window, status.lent_nodes) = (true, count(&lent));
                     status.lent_resources = total.to_text();
                     let hint = if governed.is_empty() {
                         ", but no node matches both its selector and the binding's"
+                    } else if is_ending {
+                        ", but closed to new pods by reclaimNoticeSeconds"
                     } else {
                         ""
                     };

@@ -21,6 +21,8 @@ const WEEKDAYS: [&[&str]; 7] = [
 pub struct Schedule {
     /// Whether each wall-clock minute is inside a window, from Monday 00:00.
     open: Vec<bool>,
+    /// The minutes that differ from the one before.
+    edges: Vec<usize>,
     zone: TimeZone,
 }
 
@@ -38,7 +40,8 @@ impl Schedule {
                 }
             }
         }
-        Ok(Self { open, zone: read_zone(zone.unwrap_or_default())? })
+        let edges = (0..WEEK).filter(|minute| open[*minute] != open[(minute + WEEK - 1) % WEEK]).collect();
+        Ok(Self { open, edges, zone: read_zone(zone.unwrap_or_default())? })
     }
 
     pub fn is_open(&self, now: Timestamp) -> bool {
@@ -51,7 +54,7 @@ impl Schedule {
         let mut cursor = now;
         while self.is_open(cursor) == was_open {
             let minute = self.minute_of_week(cursor);
-            let ahead = (1..WEEK).find(|ahead| self.open[(minute + ahead) % WEEK] != was_open)?;
+            let ahead = self.edges.iter().map(|edge| (edge + WEEK - minute - 1) % WEEK + 1).min()?;
             let wall = self.zone.to_datetime(cursor);
             let into_minute = SignedDuration::new(wall.second().into(), wall.subsec_nanosecond());
             let edge = cursor.checked_add(SignedDuration::from_mins(ahead as i64) - into_minute).ok()?;
@@ -60,6 +63,20 @@ impl Schedule {
             cursor = clock_change.map_or(edge, |change| change.min(edge));
         }
         Some(cursor)
+    }
+
+    /// The whole hours until the windows close, at most a week's, and when that figure next falls.
+    pub fn hours_left(&self, now: Timestamp) -> (i64, Option<Timestamp>) {
+        const MOST: i64 = 7 * 24;
+        match self.next_transition(now) {
+            _ if !self.is_open(now) => (0, None),
+            None => (MOST, None),
+            Some(end) => {
+                // On the hour it is already the lower figure, so that it never promises too much.
+                let hours = (end.duration_since(now) - SignedDuration::from_nanos(1)).as_hours().min(MOST);
+                (hours, end.checked_sub(SignedDuration::from_hours(hours)).ok())
+            }
+        }
     }
 
     fn minute_of_week(&self, now: Timestamp) -> usize {

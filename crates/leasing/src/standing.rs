@@ -21,9 +21,18 @@ pub enum Withdrawal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     Open,
+    /// Inside a window, under notice of its forced reclaim.
+    Ending,
     PolicyFailed,
-    OutOfWindows { since: Timestamp, evicting: bool },
-    Withdrawn { why: Withdrawal, since: Timestamp, evicting: bool },
+    OutOfWindows {
+        since: Timestamp,
+        evicting: bool,
+    },
+    Withdrawn {
+        why: Withdrawal,
+        since: Timestamp,
+        evicting: bool,
+    },
 }
 
 /// When the vnode was closed, as its taints record. Periods count from there, whoever restarts meanwhile.
@@ -58,14 +67,19 @@ impl Standing {
                 (Self::Withdrawn { why, since, evicting }, due)
             }
             Ok(Err(_)) => (Self::PolicyFailed, None),
-            Ok(Ok(terms)) if terms.schedule.is_open(now) => (Self::Open, terms.schedule.next_transition(now)),
             Ok(Ok(terms)) => {
-                let since = since(closed.out_of_windows);
-                let (evicting, due) = countdown(since, terms.reclaim_after);
-                (
-                    Self::OutOfWindows { since, evicting },
-                    due.into_iter().chain(terms.schedule.next_transition(now)).min(),
-                )
+                let notice = terms.next_notice(closed.out_of_windows, now).map(|(begins, _)| begins);
+                let (standing, due) = match terms.schedule.is_open(now) {
+                    true if notice.is_some_and(|begins| begins <= now) => (Self::Ending, None),
+                    true => (Self::Open, None),
+                    false => {
+                        let since = since(closed.out_of_windows);
+                        let (evicting, due) = countdown(since, terms.reclaim_after);
+                        (Self::OutOfWindows { since, evicting }, due)
+                    }
+                };
+                let times = [due, notice.filter(|begins| *begins > now), terms.schedule.next_transition(now)];
+                (standing, times.into_iter().flatten().min())
             }
         }
     }
@@ -78,6 +92,7 @@ impl Standing {
     pub fn closure(self) -> Option<&'static str> {
         Some(match self {
             Self::Open => return None,
+            Self::Ending => "the owner is about to reclaim the node",
             Self::PolicyFailed => "the owner's leasing policy has an error",
             Self::OutOfWindows { .. } => "the node is outside its lease's time windows",
             Self::Withdrawn { why: Withdrawal::NotSelected, .. } => "the node is no longer lent",
@@ -123,6 +138,41 @@ mod tests {
                 (expected, Some(time(next))),
                 "{force} {period} {now}"
             );
+        }
+    }
+
+    #[test]
+    fn a_notice_closes_the_vnode_early() {
+        let closed = Standing::OutOfWindows { since: time("08:01:00"), evicting: false };
+        for (notice, now, expected, next) in [
+            (90, "07:59:59", Standing::Open, "08:00:00"),
+            (90, "08:00:00", Standing::Ending, "08:01:00"),
+            (10, "08:00:59", Standing::Open, "08:01:00"),
+            (10, "08:01:00", closed, "08:01:20"),
+            (10, "08:01:20", closed, "08:01:30"),
+        ] {
+            let spec = json!({
+                "timeWindows": [{ "start": "18:00", "end": "08:00" }],
+                "hardDeadline": true, "gracefulReclaimPeriodSeconds": 30, "reclaimNoticeSeconds": notice,
+            });
+            let recorded = ClosedSince { out_of_windows: Some(time("08:01:00")), withdrawn: None };
+            let decided = Standing::decide(Ok(&policy("p", 1, spec)), recorded, time(now));
+            assert_eq!(decided, (expected, Some(time(next))), "{notice} {now}");
+        }
+    }
+
+    #[test]
+    fn the_hours_left_never_promise_too_much() {
+        let nights = json!([{ "start": "18:00", "end": "07:59" }]);
+        for (windows, now, hours, next) in [
+            (&nights, "04:59:59", 3, Some("05:00:00")),
+            (&nights, "05:00:00", 2, Some("06:00:00")),
+            (&nights, "07:30:00", 0, Some("08:00:00")),
+            (&nights, "12:00:00", 0, None),
+            (&json!([]), "12:00:00", 168, None),
+        ] {
+            let schedule = policy("p", 1, json!({ "timeWindows": windows })).terms.unwrap().schedule;
+            assert_eq!(schedule.hours_left(time(now)), (hours, next.map(time)), "{now}");
         }
     }
 

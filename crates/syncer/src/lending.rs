@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kubeocean_leasing::{
     Resources,
-    policy::{Ranking, is_virtual_node},
+    policy::{Ranking, Terms, is_virtual_node},
     standing::{Standing, Withdrawal},
 };
 use kubeocean_translate::node::WorkerNode;
@@ -19,6 +19,10 @@ pub struct Verdict {
     /// When time alone changes the standing.
     pub changes_at: Option<Timestamp>,
     pub policy: Option<Arc<StoredPolicy>>,
+    /// The reclaim of which its pods have notice.
+    pub notice: Option<Timestamp>,
+    /// When the worker's kubelet is to end its pods.
+    pub hard_deadline: Option<Timestamp>,
     node: Option<Arc<WorkerNode>>,
 }
 
@@ -35,10 +39,23 @@ impl Verdict {
         let closed = vnode.map(|vnode| vnode.closed_since()).unwrap_or_default();
         let (standing, changes_at) =
             match Standing::decide(policy.as_ref().map(|stored| &stored.policy).map_err(|why| *why), closed, now) {
-                (Standing::Open, changes_at) if settings.nodes.is_err() => (Standing::PolicyFailed, changes_at),
+                (Standing::Open | Standing::Ending, changes_at) if settings.nodes.is_err() => {
+                    (Standing::PolicyFailed, changes_at)
+                }
                 decided => decided,
             };
-        Self { standing, changes_at, policy: policy.ok(), node }
+        let terms = policy.as_ref().ok().and_then(|stored| stored.policy.terms.as_ref().ok());
+        let notice = terms.and_then(|terms| terms.next_notice(closed.out_of_windows, now));
+        let notice = notice.filter(|(begins, _)| *begins <= now).map(|(_, reclaim)| reclaim);
+        let hard = terms.filter(|terms| terms.has_hard_deadline);
+        let hard_deadline = hard.and_then(|terms| terms.next_reclaim(closed.out_of_windows, now));
+        // Whole seconds, as the API stores them.
+        let notice = notice.and_then(|time| Timestamp::from_second(time.as_second()).ok());
+        Self { standing, changes_at, policy: policy.ok(), notice, hard_deadline, node }
+    }
+
+    pub fn terms(&self) -> Option<&Terms> {
+        self.policy.as_ref()?.policy.terms.as_ref().ok()
     }
 
     /// Why no pod may start or grow on the node now, if so.
@@ -48,12 +65,12 @@ impl Verdict {
     }
 
     pub fn lease(&self, syncer: &Syncer) -> Option<Resources> {
-        let (node, terms) = (self.node.as_ref()?, self.policy.as_ref()?.policy.terms.as_ref().ok()?);
+        let (node, terms) = (self.node.as_ref()?, self.terms()?);
         Some(terms.limits.lease(&node.allocatable, &syncer.worker.owners_use(&node.name)))
     }
 
     pub fn max_grace(&self) -> Option<i64> {
-        Some(self.policy.as_ref()?.policy.terms.as_ref().ok()?.max_grace_seconds)
+        Some(self.terms()?.max_grace_seconds)
     }
 }
 

@@ -19,6 +19,7 @@ mod link;
 mod metrics;
 mod nodes;
 mod objects;
+mod over_lease;
 mod pods;
 mod policies;
 mod state;
@@ -93,7 +94,7 @@ async fn reconcile(syncer: &Syncer) {
             queues.heartbeats.run(CONCURRENCY, |node| nodes::heartbeat::renew(syncer, node)),
             queues.companions.run(CONCURRENCY, |node| nodes::companions::reconcile(syncer, node)),
             queues.pods.run(CONCURRENCY, |key| pods::reconcile(syncer, key)),
-            queues.reclaims.run(CONCURRENCY, |key| pods::stop::reclaim(syncer, key)),
+            queues.reclaims.run(CONCURRENCY, |key| pods::reclaim::reconcile(syncer, key)),
             queues.copies.run(CONCURRENCY, |reference| objects::copies::reconcile(syncer, reference)),
             queues.endpoints.run(1, |_| objects::endpoints::reconcile(syncer)),
             queues.policies.run(1, |_| policies::reconcile(syncer)),

@@ -12,3 +12,5 @@ pub static CREATE_ERRORS: Counter =
 pub static CREATED: Counter = Counter::new("kubeocean_syncer_pod_created_total", "Physical pods created.", BINDING);
 pub static MARKED_FAILED: Counter =
     Counter::new("kubeocean_syncer_pod_created_failed_total", "Virtual pods that the syncer marked Failed.", BINDING);
+pub static RECLAIMS: Counter =
+    Counter::new("kubeocean_syncer_reclaims_total", "Pods evicted to give capacity back.", BINDING);

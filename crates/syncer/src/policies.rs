@@ -7,6 +7,7 @@ use kubeocean_api::policy::{PolicyPhase, PolicyStatus};
 use kubeocean_leasing::{
     policy::Policy,
     report::{Candidate, Situation},
+    standing::{ClosedSince, Standing},
 };
 use kubeocean_runtime::{Next, Object};
 use kubeocean_translate::json;
@@ -53,7 +54,7 @@ pub async fn reconcile(syncer: &Syncer) -> anyhow::Result<Next> {
     if !patches.is_empty() {
         tokio::time::sleep(PAUSE_BETWEEN_WRITES).await;
     }
-    let edge = |stored: &StoredPolicy| stored.policy.terms.as_ref().ok()?.schedule.next_transition(now);
+    let edge = |stored: &StoredPolicy| Standing::decide(Ok(&stored.policy), ClosedSince::default(), now).1;
     failure.map_or_else(
         || Ok(Next::at(cache.all().iter().filter_map(|stored| edge(stored)).min())),
         |error| Err(error.into()),

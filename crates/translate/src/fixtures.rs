@@ -16,7 +16,14 @@ use crate::{
 };
 
 pub const BINDING: &str = "binding-uid";
-pub const PLACEMENT: Placement = Placement { node: "node1", priority_class: "leased", direct: false, max_grace: 120 };
+pub const PLACEMENT: Placement = Placement {
+    node: "node1",
+    priority_class: "leased",
+    direct: false,
+    max_grace: 120,
+    now: Timestamp::UNIX_EPOCH,
+    ends_at: None,
+};
 
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }

@@ -4,6 +4,7 @@
 
 use std::{collections::HashMap, path::PathBuf, sync::LazyLock, sync::OnceLock};
 
+use base64::prelude::*;
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
@@ -12,7 +13,12 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use crate::{command::Program, lab, object::Fields, wait};
+use crate::{
+    command::Program,
+    lab,
+    object::{Fields, yaml},
+    wait,
+};
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 const JSON: &str = "application/json";
@@ -45,6 +51,46 @@ impl Cluster {
 
     pub fn kubectl(&self, arguments: &str) -> Program {
         self.run(&format!("kubectl {arguments}"))
+    }
+
+    /// The API server's URL.
+    pub fn server(&self) -> String {
+        let admin = yaml(&std::fs::read_to_string(self.file("admin.kubeconfig")).unwrap());
+        admin["clusters"][0]["cluster"]["server"].text().to_owned()
+    }
+
+    /// A kubeconfig for this cluster at any address that serves its API server's certificate.
+    pub fn kubeconfig_for(&self, server: &str, token: &str) -> String {
+        let authority = BASE64_STANDARD.encode(std::fs::read(self.file("ca.crt")).unwrap());
+        let cluster =
+            json!({ "server": server, "tls-server-name": "kubernetes", "certificate-authority-data": authority });
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "lab",
+            "clusters": [{ "name": "lab", "cluster": cluster }],
+            "users": [{ "name": "lab", "user": { "token": token } }],
+            "contexts": [{ "name": "lab", "context": { "cluster": "lab", "user": "lab" } }],
+        });
+        config.to_string()
+    }
+
+    /// A day's token of a ServiceAccount.
+    #[track_caller]
+    pub fn token(&self, account: &str) -> String {
+        let (path, request) = (
+            self.path("serviceaccounts", &format!("{account}/token")),
+            json!({ "spec": { "expirationSeconds": 86_400 } }),
+        );
+        self.expect(self.call_json("POST", &path, Some((JSON, &request))), "create a token")["status"]["token"]
+            .text()
+            .to_owned()
+    }
+
+    /// A token with any claims, signed with the cluster's own key.
+    pub fn sign_token(&self, claims: &Value) -> String {
+        let parts = [&json!({ "alg": "RS256" }), claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()));
+        let mut sign =
+            Program::new("openssl dgst -sha256 -sign").arg(self.file("service-accounts.key")).input(parts.join("."));
+        format!("{}.{}", parts.join("."), BASE64_URL_SAFE_NO_PAD.encode(sign.output().stdout))
     }
 
     pub fn client(&self) -> &Client {

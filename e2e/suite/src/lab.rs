@@ -42,3 +42,20 @@ pub fn scratch(name: &str) -> PathBuf {
 pub fn control(arguments: &str) {
     Program::new(&format!("bash e2e/lab/lab.sh {arguments}")).succeeds();
 }
+
+/// No packet passes between two clusters until this is dropped.
+#[must_use]
+pub struct Partition([&'static str; 2]);
+
+impl Partition {
+    pub fn between(one: &'static str, other: &'static str) -> Self {
+        control(&format!("cut {one} {other}"));
+        Self([one, other])
+    }
+}
+
+impl Drop for Partition {
+    fn drop(&mut self) {
+        control(&format!("heal {}", self.0.join(" ")));
+    }
+}

@@ -8,8 +8,10 @@ pub mod cluster;
 pub mod command;
 pub mod install;
 pub mod lab;
+pub mod local;
 pub mod namespace;
 pub mod object;
+pub mod relay;
 pub mod wait;
 
 pub mod prelude {

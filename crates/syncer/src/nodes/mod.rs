@@ -13,17 +13,21 @@ use kubeocean_runtime::{DeleteParams, Next};
 use kubeocean_translate::{
     json, names,
     node::{Lending, Mirror, PLACEMENT_BACKOFF, Vnode},
-    pod::status::RESIZE_PENDING,
+    pod::{VirtualPod, status::RESIZE_PENDING, update},
 };
 
-use crate::{computing::port_key, lending::Verdict, state::Syncer};
+use crate::{computing::port_key, lending::Verdict, over_lease::OverLease, state::Syncer};
 
 pub async fn reconcile(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
     let (now, settings) = (Timestamp::now(), syncer.settings());
     let verdict = (syncer.worker.is_known() || settings.abandons_worker).then(|| Verdict::on(syncer, &node, now));
     let standing = verdict.as_ref().map(|verdict| verdict.standing);
     let current = syncer.vnode_of(&node);
-    wake_pods(syncer, &node, current.as_deref(), standing);
+    wake_pods(syncer, &node, current.as_deref(), verdict.as_ref());
+    let over_lease = verdict.as_ref().and_then(|verdict| OverLease::on(syncer, &node, verdict, now));
+    for victim in over_lease.iter().filter(|over| over.due <= now).flat_map(|over| &over.victims) {
+        syncer.queues.reclaims.add(victim.clone());
+    }
 
     let is_occupied = !settings.abandons_worker && is_occupied(syncer, &node, current.as_deref());
     let is_unwanted = matches!(standing, Some(Standing::Withdrawn { .. })) && !is_occupied;
@@ -36,6 +40,7 @@ pub async fn reconcile(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
         lease: lease.as_ref(),
         default_taint: !settings.spec.disable_node_default_taint,
         placement_failed: backoff.map(|(since, _)| since),
+        over_lease_since: over_lease.as_ref().map(|over| over.since),
     });
     let mut proxiers: Vec<_> = syncer.computing.proxiers.all().iter().map(|address| address.to_string()).collect();
     proxiers.sort();
@@ -57,15 +62,24 @@ pub async fn reconcile(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
         None => create(syncer, &node, is_occupied, mirror).await?,
     }
     let changes_at = verdict.as_ref().and_then(|verdict| verdict.changes_at).filter(|_| !is_unwanted);
-    Ok(Next::at(changes_at.into_iter().chain(backoff.map(|(_, until)| until)).min()))
+    let next_hour = verdict.as_ref().and_then(|verdict| verdict.terms()?.schedule.hours_left(now).1);
+    let eviction = over_lease.map(|over| over.due).filter(|due| *due > now);
+    Ok(Next::at([changes_at, next_hour, eviction, backoff.map(|(_, until)| until)].into_iter().flatten().min()))
 }
 
 /// Wakes the pods that the node's standing or its free room may concern.
-fn wake_pods(syncer: &Syncer, node: &str, vnode: Option<&Vnode>, standing: Option<Standing>) {
-    if let Some(closed) = standing.filter(|standing| *standing != Standing::Open) {
-        for physical in syncer.worker.physical_pods(node).iter().filter(|physical| physical.deletion_grace.is_none()) {
-            let must_go = closed.is_evicting() && !physical.is_finished();
-            if must_go { &syncer.queues.reclaims } else { &syncer.queues.pods }.add(physical.of.key());
+fn wake_pods(syncer: &Syncer, node: &str, vnode: Option<&Vnode>, verdict: Option<&Verdict>) {
+    for physical in syncer.worker.physical_pods(node).iter().filter(|physical| physical.deletion_grace.is_none()) {
+        let (key, Some(verdict)) = (physical.of.key(), verdict) else { break };
+        let has_old_terms = |pod: Arc<VirtualPod>| {
+            pod.notice() != verdict.notice || update::deadline(&pod, physical, verdict.hard_deadline).is_some()
+        };
+        if verdict.standing.is_evicting() && !physical.is_finished() {
+            syncer.queues.reclaims.add(key);
+        } else if verdict.standing != Standing::Open
+            || !physical.is_finished() && syncer.computing.pods.get(&key).is_some_and(has_old_terms)
+        {
+            syncer.queues.pods.add(key);
         }
     }
     for pod in vnode.iter().flat_map(|vnode| syncer.computing.pods.find(&vnode.name)) {
@@ -78,9 +92,7 @@ fn wake_pods(syncer: &Syncer, node: &str, vnode: Option<&Vnode>, standing: Optio
 
 /// Whether a physical pod is there or about to be, or a virtual pod still waits to hear how its own ended.
 fn is_occupied(syncer: &Syncer, node: &str, vnode: Option<&Vnode>) -> bool {
-    let awaits_ending = |pod: &kubeocean_translate::pod::VirtualPod| {
-        pod.has_started() && !pod.is_finished() || pod.deletion_grace > Some(0)
-    };
+    let awaits_ending = |pod: &VirtualPod| pod.has_started() && !pod.is_finished() || pod.deletion_grace > Some(0);
     syncer.worker.pods.any(node, |pod| pod.leased().is_some())
         || syncer.ledger.has_any_on(node)
         || vnode.is_some_and(|vnode| syncer.computing.pods.any(&vnode.name, awaits_ending))
@@ -105,9 +117,9 @@ fn placement_backoff(
 
 async fn create(syncer: &Syncer, node: &str, is_occupied: bool, mirror: Mirror<'_>) -> anyhow::Result<()> {
     let deleted = syncer.memory.lock().deleted_vnodes.get(node).cloned();
-    let is_lent = mirror
-        .lending
-        .is_some_and(|lending| matches!(lending.standing, Standing::Open | Standing::OutOfWindows { .. }));
+    let is_lent = mirror.lending.is_some_and(|lending| {
+        matches!(lending.standing, Standing::Open | Standing::Ending | Standing::OutOfWindows { .. })
+    });
     let start = match deleted {
         // At once, even during an outage, or the computing cluster would delete its pods.
         Some(deleted) => (*deleted).clone(),

@@ -5,7 +5,12 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use kubeocean_leasing::admission::{self, Fit, Occupancy};
 use kubeocean_runtime::{ApiError, Next};
-use kubeocean_translate::pod::{PhysicalPod, VirtualPod, lifecycle, physical::Translated, status::Status, update};
+use kubeocean_translate::pod::{
+    PhysicalPod, VirtualPod, lifecycle,
+    physical::Translated,
+    status::{RECLAIMED, Status},
+    update,
+};
 use serde_json::Value;
 
 use super::{back_off, tokens, write};
@@ -45,12 +50,25 @@ pub async fn follow(
     if physical.deletion_grace.is_some() && physical.has_started() {
         status = status.disrupted("DeletionByWorker", "The pod was deleted in the worker cluster");
     }
+    if lifecycle::met_hard_deadline(pod, physical) {
+        status = status.disrupted(RECLAIMED, "Ended by the worker's kubelet at the lease's hard deadline");
+    }
     let is_rejected = lifecycle::was_rejected(physical);
     if is_rejected {
         status = status.disrupted("FailedSchedulingPod", "The worker's kubelet rejected the pod");
     }
-    if write(syncer, pod, status).await? && is_rejected {
-        back_off(syncer, &physical.node, now);
+    let notice = if is_live { verdict.notice } else { pod.notice() };
+    if write(syncer, pod, status.with_notice(notice)).await? {
+        if is_rejected {
+            back_off(syncer, &physical.node, now);
+        }
+        if let Some(time) = notice.filter(|_| notice != pod.notice()) {
+            syncer.events.warning(
+                pod.id.reference(),
+                "ReclaimNotice",
+                &format!("The owner reclaims the node at {time}"),
+            );
+        }
     }
     let renew_at = if physical.is_finished() { None } else { tokens::keep_fresh(syncer, pod).await? };
     sent.map(|_| Next::at(deadline.into_iter().chain(renew_at).min()))
@@ -64,14 +82,21 @@ async fn send_changes(
     verdict: &Verdict,
     postponed: &mut Option<Postponed>,
 ) -> anyhow::Result<bool> {
-    let routes = endpoints::routes(syncer).map_err(anyhow::Error::msg)?;
-    // Its volumes cannot change, and were allowed when it started.
-    let wanted = Translated::new(pod, &physical.node, true, &routes, &syncer.cluster_domain)
-        .inspect_err(|refusal| syncer.events.warning(pod.id.reference(), "Unsupported", &refusal.to_string()))?;
     let send = async |subresource: Option<&str>, patch: &Value| {
         let pods = syncer.worker.mounted_pods();
         syncer.worker.pods.absorb(pods.patch_by_key(&physical.name, subresource, patch)).await
     };
+    // First and alone, so that no change that a borrower asks for can hold it up.
+    let deadline = update::deadline(pod, physical, verdict.hard_deadline);
+    if let Some(patch) = &deadline {
+        send(None, patch).await?;
+    }
+
+    let routes = endpoints::routes(syncer).map_err(anyhow::Error::msg)?;
+    // Its volumes cannot change, and were allowed when it started.
+    let wanted = Translated::new(pod, &physical.node, true, &routes, &syncer.cluster_domain)
+        .and_then(|wanted| wanted.limited(physical.is_limited()))
+        .inspect_err(|refusal| syncer.events.warning(pod.id.reference(), "Unsupported", &refusal.to_string()))?;
 
     let mut were_resized = false;
     if let Some(patch) = update::resize(&wanted, physical) {
@@ -101,7 +126,7 @@ async fn send_changes(
             .context("cannot add an ephemeral container")?;
         send(Some("ephemeralcontainers"), patch).await?;
     }
-    Ok(changes.is_some() || ephemeral.is_some())
+    Ok(deadline.is_some() || changes.is_some() || ephemeral.is_some())
 }
 
 /// Shrinking is always allowed. Growing needs an open vnode and room in its lease.

@@ -2,8 +2,9 @@
 
 pub mod events;
 mod follow;
+pub mod reclaim;
 mod start;
-pub mod stop;
+mod stop;
 mod tokens;
 
 use std::sync::Arc;
@@ -28,6 +29,10 @@ pub async fn reconcile(syncer: &Syncer, key: String) -> anyhow::Result<Next> {
     let physical = own.first();
     if physical.is_some() || !pod.as_ref().is_some_and(|pod| pod.is_wanted() && syncer.ledger.holds(&pod.id)) {
         ledger::release(syncer, &key);
+    }
+
+    if pod.as_ref().is_some_and(|pod| pod.is_reclaimed() && pod.deletion_grace.is_none()) {
+        syncer.queues.reclaims.add(key.clone());
     }
 
     let orphans_stopped = stop::orphans(syncer, &key, &orphans).await;

@@ -102,6 +102,7 @@ struct Admitted {
     translated: Translated,
     anchor: Arc<Anchor>,
     max_grace: i64,
+    hard_deadline: Option<Timestamp>,
 }
 
 async fn launch(syncer: &Syncer, pod: &VirtualPod, node: &str) -> Result<(), Halt> {
@@ -137,9 +138,11 @@ fn admit(syncer: &Syncer, pod: &VirtualPod, node: &str) -> Result<Admitted, Halt
     }
     let routes = endpoints::routes(syncer).map_err(|message| wait("FailedCreatePod", message))?;
     let translated = Translated::new(pod, node, anchor.allows_storage, &routes, &syncer.cluster_domain);
+    let enforces_limits = verdict.terms().is_some_and(|terms| terms.enforces_limits);
+    let translated = translated.and_then(|translated| translated.limited(enforces_limits));
     let translated = translated.map_err(|refusal| wait("Unsupported", refusal))?;
     match ledger::reserve(syncer, pod, node, pod.requests(), &lease) {
-        Fit::Now => Ok(Admitted { translated, anchor, max_grace }),
+        Fit::Now => Ok(Admitted { translated, anchor, max_grace, hard_deadline: verdict.hard_deadline }),
         Fit::OnceOthersHaveLeft => Err(Halt::Pause),
         Fit::No { reason, message } => Err(Halt::Rejected { reason, message }),
     }
@@ -152,6 +155,8 @@ async fn create(syncer: &Syncer, pod: &VirtualPod, node: &str, admitted: &Admitt
         priority_class: settings.spec.priority_class(),
         direct: settings.spec.direct_scheduling,
         max_grace,
+        now: Timestamp::now(),
+        ends_at: admitted.hard_deadline,
     };
     let (cache, pods) = (&syncer.worker.pods, syncer.worker.mounted_pods());
 

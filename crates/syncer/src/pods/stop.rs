@@ -1,14 +1,13 @@
-//! Endings: stopping a physical pod, reclaiming a node, and finishing a virtual pod whose physical pod is gone.
+//! Endings: stopping a physical pod, and finishing a virtual pod whose physical pod is gone.
 
 use std::sync::Arc;
 
 use anyhow::ensure;
 use jiff::Timestamp;
-use kubeocean_runtime::{DeleteParams, Next};
+use kubeocean_runtime::DeleteParams;
 use kubeocean_translate::pod::{
-    PhysicalPod, VirtualPod,
-    lifecycle::{self, Step},
-    status::Status,
+    PhysicalPod, VirtualPod, lifecycle,
+    status::{RECLAIMED, Status},
 };
 
 use super::{fail, write};
@@ -32,33 +31,10 @@ pub async fn delete_physical(
     Ok(())
 }
 
-async fn delete_virtual(syncer: &Syncer, pod: &VirtualPod, grace: i64) -> anyhow::Result<()> {
+pub async fn delete_virtual(syncer: &Syncer, pod: &VirtualPod, grace: i64) -> anyhow::Result<()> {
     let (cache, pods) = (&syncer.computing.pods, syncer.computing.pods.objects().within(&pod.id.namespace));
     cache.absorb(pods.delete(&pod.id.name, &pod.id.uid, with_grace(grace))).await?;
     Ok(())
-}
-
-/// Evicts a pod whose node is being taken back. It has its own queue, so that it never waits behind pod starts.
-pub async fn reclaim(syncer: &Syncer, key: String) -> anyhow::Result<Next> {
-    let now = Timestamp::now();
-    let pod = syncer.computing.pods.get(&key);
-    let Some((pod, physical)) = pod.and_then(|pod| syncer.worker.physical_pod(&pod.id).map(|physical| (pod, physical)))
-    else {
-        return Ok(Next::ON_CHANGE);
-    };
-    let verdict = Verdict::on(syncer, &physical.node, now);
-    let Step::Evict(why) = lifecycle::next_step(&pod, &physical, verdict.standing, now) else {
-        return Ok(Next::ON_CHANGE);
-    };
-    let evict = async {
-        let message = format!("Evicted: {why}");
-        write(syncer, &pod, Status::of(&pod, now).disrupted("LeaseReclaimed", &message)).await?;
-        syncer.events.warning(pod.id.reference(), "LeaseReclaimed", &message);
-        delete_virtual(syncer, &pod, physical.grace.max(1)).await
-    };
-    // Side by side: the owner gets the node back even if the computing cluster refuses to give up the virtual pod.
-    let (stopped, evicted) = futures::join!(delete_physical(syncer, &physical, None, &verdict), evict);
-    stopped.and(evicted).map(|()| Next::ON_CHANGE)
 }
 
 /// Stops physical pods whose virtual pod is gone.
@@ -100,6 +76,8 @@ pub async fn conclude(
         let status = last.map_or(status.clone(), |last| status.following(last, false));
         if pod.deletion_grace.is_some() {
             write(syncer, pod, status.failed("Deleted", "The pod was deleted before it finished")).await?;
+        } else if let Some(why) = reclaim_under_way(syncer, pod) {
+            fail(syncer, pod, status, RECLAIMED, &format!("Evicted: {why}")).await?;
         } else if last.is_some_and(|last| last.status["phase"] == "Succeeded") {
             write(syncer, pod, status).await?;
         } else {
@@ -111,4 +89,10 @@ pub async fn conclude(
         delete_virtual(syncer, pod, 0).await?;
     }
     Ok(())
+}
+
+/// Why the pod's node is being emptied, if it is. Then it was we who stopped its physical pod.
+fn reclaim_under_way(syncer: &Syncer, pod: &VirtualPod) -> Option<&'static str> {
+    let standing = Verdict::on(syncer, &syncer.node_behind(pod.vnode())?, Timestamp::now()).standing;
+    standing.closure().filter(|_| standing.is_evicting())
 }

@@ -11,8 +11,14 @@ use super::{Lending, WorkerNode};
 pub const PLACEMENT_BACKOFF: SignedDuration = SignedDuration::from_secs(60);
 
 const NO_SCHEDULE: &str = "NoSchedule";
-const OURS: [&str; 5] =
-    [taint::VNODE, taint::OUT_OF_WINDOWS, taint::DELETING, taint::POLICY_FAILED, taint::PLACEMENT_FAILED];
+const OURS: [&str; 6] = [
+    taint::VNODE,
+    taint::RECLAIM_NOTICE,
+    taint::OUT_OF_WINDOWS,
+    taint::DELETING,
+    taint::POLICY_FAILED,
+    taint::PLACEMENT_FAILED,
+];
 
 /// The computing cluster's node controller sets and removes these itself, from the conditions and spec of the vnode.
 const DERIVED: [&str; 7] = [
@@ -44,6 +50,7 @@ pub(super) fn mirrored(node: &WorkerNode) -> Vec<Taint> {
 pub(super) fn ours(lending: &Lending) -> Vec<Taint> {
     let closing = match lending.standing {
         Standing::Open => None,
+        Standing::Ending => Some(plain(taint::RECLAIM_NOTICE)),
         Standing::PolicyFailed => Some(plain(taint::POLICY_FAILED)),
         Standing::OutOfWindows { since, evicting } => {
             Some(dated(taint::OUT_OF_WINDOWS, if evicting { "NoExecute" } else { NO_SCHEDULE }, since))

@@ -73,6 +73,8 @@ pub struct Lending<'a> {
     pub default_taint: bool,
     /// When the back-off that is running began.
     pub placement_failed: Option<Timestamp>,
+    /// Since when its pods have exceeded the lease, under a policy that evicts for that.
+    pub over_lease_since: Option<Timestamp>,
 }
 
 impl Vnode {
@@ -119,9 +121,19 @@ impl Vnode {
 
     pub fn closed_since(&self) -> ClosedSince {
         ClosedSince {
-            out_of_windows: self.tainted_at(taint::OUT_OF_WINDOWS),
+            out_of_windows: self
+                .tainted_at(taint::OUT_OF_WINDOWS)
+                .or_else(|| self.annotated_time(annotation::OPEN_UNTIL)),
             withdrawn: self.tainted_at(taint::DELETING),
         }
+    }
+
+    pub fn over_lease_since(&self) -> Option<Timestamp> {
+        self.annotated_time(annotation::OVER_LEASE_SINCE)
+    }
+
+    fn annotated_time(&self, key: &str) -> Option<Timestamp> {
+        self.annotations.get(key)?.parse().ok()
     }
 
     pub fn tainted_at(&self, key: &str) -> Option<Timestamp> {
@@ -139,7 +151,7 @@ impl Vnode {
             next.copy_from(node);
         }
         if let Some(lending) = mirror.lending {
-            next.lend(lending);
+            next.lend(lending, mirror.now);
         }
         if mirror.worker_is_down {
             next.conditions = unknown(&self.conditions, mirror.now);
@@ -181,16 +193,27 @@ impl Vnode {
         self.info = node.info.clone();
     }
 
-    fn lend(&mut self, lending: &Lending) {
+    fn lend(&mut self, lending: &Lending, now: Timestamp) {
         self.replace_taints(taints::is_ours, taints::ours(lending));
         if let Some(lease) = lending.lease {
             (self.capacity, self.allocatable) = (lease.clone(), lease.clone());
         }
-        self.annotations.retain(|key, _| key != annotation::POLICIES_APPLIED && key != annotation::POLICY_DETAILS);
-        if let Some(policy) = lending.policy {
-            let limits = policy.terms.as_ref().map(|terms| terms.limits.summary()).unwrap_or_default();
-            self.annotations.insert(annotation::POLICIES_APPLIED.to_owned(), policy.name.clone());
-            self.annotations.insert(annotation::POLICY_DETAILS.to_owned(), format!("{}({limits})", policy.name));
+        let terms = lending.policy.and_then(|policy| policy.terms.as_ref().ok());
+        let open = terms.map(|terms| &terms.schedule).filter(|schedule| schedule.is_open(now));
+        let hours = open.map_or(0, |schedule| schedule.hours_left(now).0);
+        self.labels.insert(label::HOURS_LEFT.to_owned(), hours.to_string());
+        let limits = terms.map(|terms| terms.limits.summary()).unwrap_or_default();
+        let time = |time: Timestamp| format!("{time:.0}");
+        for (key, value) in [
+            (annotation::POLICIES_APPLIED, lending.policy.map(|policy| policy.name.clone())),
+            (annotation::POLICY_DETAILS, lending.policy.map(|policy| format!("{}({limits})", policy.name))),
+            (annotation::OPEN_UNTIL, open.and_then(|schedule| schedule.next_transition(now)).map(time)),
+            (annotation::OVER_LEASE_SINCE, lending.over_lease_since.map(time)),
+        ] {
+            match value {
+                Some(value) => self.annotations.insert(key.to_owned(), value),
+                None => self.annotations.remove(key),
+            };
         }
     }
 

@@ -80,6 +80,11 @@ pub fn stop_grace(physical: &PhysicalPod, asked: Option<i64>, max_grace: Option<
     physical.deletion_grace.is_none_or(|under_way| grace < under_way).then_some(grace)
 }
 
+/// Whether the worker's kubelet ended the pod at the lease's deadline, and not at its own.
+pub fn met_hard_deadline(pod: &VirtualPod, physical: &PhysicalPod) -> bool {
+    physical.status["reason"] == "DeadlineExceeded" && pod.spec["activeDeadlineSeconds"].as_i64() != physical.deadline
+}
+
 /// Whether the worker's kubelet turned the pod away, as it would the next one.
 pub fn was_rejected(physical: &PhysicalPod) -> bool {
     let reason = json::text(&physical.status["reason"]);

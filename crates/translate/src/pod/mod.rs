@@ -2,6 +2,7 @@
 //!
 //! Specs and statuses stay JSON, and only the paths that we own are edited, so fields newer than this code survive.
 
+mod bounds;
 mod downward;
 pub mod events;
 mod hostname;

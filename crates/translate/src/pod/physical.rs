@@ -1,10 +1,11 @@
 //! The physical pod of a virtual pod.
 
+use jiff::Timestamp;
 use kubeocean_api::keys::annotation;
 use serde_json::{Value, json};
 
 use super::{
-    CONTAINER_LISTS, Refusal, VirtualPod, downward, hostname, metadata,
+    Refusal, VirtualPod, bounds, downward, hostname, metadata,
     network::{self, Routes},
     references, tokens,
     update::Record,
@@ -39,6 +40,9 @@ pub struct Placement<'a> {
     pub priority_class: &'a str,
     pub direct: bool,
     pub max_grace: i64,
+    pub now: Timestamp,
+    /// When the worker's kubelet is to end it, whatever else happens.
+    pub ends_at: Option<Timestamp>,
 }
 
 /// A virtual pod in the worker's terms: all of it that does not depend on the moment of its start.
@@ -48,6 +52,7 @@ pub struct Translated {
     pub(super) labels: Labels,
     pub(super) annotations: Labels,
     pub(super) spec: Value,
+    pub(super) is_limited: bool,
 }
 
 impl Translated {
@@ -70,7 +75,16 @@ impl Translated {
         STAY_BEHIND.iter().for_each(|field| _ = json::take(&mut spec, field));
         json::set(&mut spec, "hostname", naming.hostname?);
         json::set(&mut spec, "automountServiceAccountToken", false);
-        Ok(Self { name: naming.pod_name, labels: metadata::labels(pod), annotations, spec })
+        Ok(Self { name: naming.pod_name, labels: metadata::labels(pod), annotations, spec, is_limited: false })
+    }
+
+    /// With limits equal to its requests, if so wanted.
+    pub fn limited(mut self, is_wanted: bool) -> Result<Self, Refusal> {
+        if is_wanted {
+            bounds::limit_to_requests(&mut self.spec)?;
+            self.is_limited = true;
+        }
+        Ok(self)
     }
 
     pub fn name(&self) -> &str {
@@ -91,31 +105,12 @@ impl Translated {
             let required = json!({ "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [pin] } });
             json::set(&mut spec, "affinity", json!({ "nodeAffinity": required }));
         }
-        cap_grace(&mut spec, placement.max_grace);
+        bounds::cap_grace(&mut spec, placement.max_grace);
+        json::set(&mut spec, "activeDeadlineSeconds", bounds::deadline(&self.spec, placement.now, placement.ends_at));
 
         let mut annotations = self.annotations.clone();
         annotations.insert(annotation::MANAGED_KEYS.to_owned(), json!(Record::of(self)).to_string());
         json!({ "metadata": anchor.dependent(&self.name, self.labels.clone(), annotations), "spec": spec })
-    }
-}
-
-/// Caps every wait that could keep a pod on the node after it was told to stop.
-fn cap_grace(spec: &mut Value, most: i64) {
-    const GRACE: &str = "terminationGracePeriodSeconds";
-    json::set(spec, GRACE, spec[GRACE].as_i64().unwrap_or(30).min(most));
-    let probes = ["livenessProbe", "startupProbe"].map(|probe| format!("/{probe}/{GRACE}"));
-    // The API server refuses a sleep that is longer than the grace.
-    let sleeps = ["preStop", "postStart"].map(|hook| format!("/lifecycle/{hook}/sleep/seconds"));
-    for list in CONTAINER_LISTS {
-        for container in json::items_mut(spec, list) {
-            for (pointer, most) in
-                probes.iter().map(|probe| (probe, most.max(1))).chain(sleeps.iter().map(|sleep| (sleep, most)))
-            {
-                if let Some(seconds) = container.pointer_mut(pointer).filter(|seconds| seconds.as_i64() > Some(most)) {
-                    *seconds = most.into();
-                }
-            }
-        }
     }
 }
 

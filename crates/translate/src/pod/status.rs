@@ -27,7 +27,9 @@ const KUBELETS_CONDITIONS: [&str; 7] = [
     "PodResizeInProgress",
 ];
 const CONTAINER_STATUSES: [&str; 3] = ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
-const DISRUPTION: &str = "DisruptionTarget";
+pub(super) const DISRUPTION: &str = "DisruptionTarget";
+/// Its reason when the owner takes the capacity back.
+pub const RECLAIMED: &str = "LeaseReclaimed";
 pub const RESIZE_PENDING: &str = "PodResizePending";
 
 /// The next status of a virtual pod, under construction.
@@ -36,12 +38,13 @@ pub struct Status<'a> {
     pod: &'a VirtualPod,
     physical: Option<&'a PhysicalPod>,
     next: Value,
+    notice: Option<Timestamp>,
     now: Timestamp,
 }
 
 impl<'a> Status<'a> {
     pub fn of(pod: &'a VirtualPod, now: Timestamp) -> Self {
-        Self { pod, physical: None, next: pod.status.clone(), now }
+        Self { pod, physical: None, next: pod.status.clone(), notice: pod.notice(), now }
     }
 
     /// Takes over what the worker's kubelet reports. `is_current` says that the physical pod has every change.
@@ -117,6 +120,11 @@ impl<'a> Status<'a> {
         self
     }
 
+    /// Gives notice of a reclaim, or withdraws it.
+    pub fn with_notice(self, notice: Option<Timestamp>) -> Self {
+        Self { notice, ..self }
+    }
+
     /// `reason` is `Deferred` or `Infeasible`, as a kubelet's.
     pub fn resize_pending(mut self, reason: &str, message: &str) -> Self {
         self.set(RESIZE_PENDING, "True", reason, message);
@@ -157,7 +165,9 @@ impl<'a> Status<'a> {
 
     /// The guarded patch for `pods/status`. `None` when nothing differs, and for a finished pod, which stays as it is.
     pub fn patch(self) -> Option<Value> {
-        let status = json::merge_patch(&self.pod.status, &self.next).filter(|_| !self.pod.is_finished())?;
+        let has_new_notice = self.notice != self.pod.notice();
+        let status = json::merge_patch(&self.pod.status, &self.next).or(has_new_notice.then(|| json!({})));
+        let status = status.filter(|_| !self.pod.is_finished())?;
         let mut patch = json!({ "metadata": { "resourceVersion": self.pod.version }, "status": status });
         if let Some(physical) = self.physical {
             patch["metadata"]["annotations"] = json!({
@@ -165,6 +175,9 @@ impl<'a> Status<'a> {
                 annotation::PHYSICAL_POD_NAME: physical.name,
                 annotation::PHYSICAL_POD_UID: physical.uid,
             });
+        }
+        if has_new_notice {
+            patch["metadata"]["annotations"][annotation::RECLAIM_AT] = self.notice.map(json::time).into();
         }
         Some(patch)
     }

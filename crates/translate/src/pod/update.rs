@@ -5,11 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use kubeocean_api::keys::annotation;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{PhysicalPod, physical::Translated};
+use super::{PhysicalPod, VirtualPod, bounds, physical::Translated};
 use crate::{Labels, json, names};
 
 const RESIZABLE_LISTS: [&str; 2] = ["initContainers", "containers"];
@@ -21,6 +22,9 @@ pub(super) struct Record {
     annotations: BTreeSet<String>,
     /// A digest of each part that can change.
     parts: BTreeMap<String, String>,
+    /// Whether its limits follow its requests. That is fixed at its start, since a resize cannot change the QoS class.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) limited: bool,
 }
 
 impl Record {
@@ -31,11 +35,11 @@ impl Record {
             ("metadata".to_owned(), &metadata),
             ("resources".to_owned(), &resources),
             ("tolerations".to_owned(), &pod.spec["tolerations"]),
-            ("deadline".to_owned(), &pod.spec["activeDeadlineSeconds"]),
         ];
         let containers = RESIZABLE_LISTS.iter().flat_map(|list| json::items(&pod.spec[list]));
         parts.extend(containers.map(|container| (image_part(container), &container["image"])));
         Self {
+            limited: pod.is_limited,
             labels: pod.labels.keys().cloned().collect(),
             annotations: pod.annotations.keys().cloned().collect(),
             parts: parts
@@ -71,9 +75,6 @@ pub fn pod(wanted: &Translated, physical: &PhysicalPod, were_resized: bool) -> O
     }
     patch["metadata"]["annotations"][annotation::MANAGED_KEYS] = json!(record).to_string().into();
     let spec = &mut patch["spec"];
-    if has_changed("deadline") {
-        json::set(spec, "activeDeadlineSeconds", wanted.spec["activeDeadlineSeconds"].clone());
-    }
     if has_changed("tolerations") {
         json::set(spec, "tolerations", tolerations(&physical.tolerations, &wanted.spec["tolerations"]));
     }
@@ -82,6 +83,14 @@ pub fn pod(wanted: &Translated, physical: &PhysicalPod, were_resized: bool) -> O
         json::set(spec, list, changed.map(|container| only(container, "image")).collect::<Value>());
     }
     Some(patch)
+}
+
+/// The patch that brings the deadline forward, if the pod's own or the lease's is earlier. It can never move back.
+pub fn deadline(pod: &VirtualPod, physical: &PhysicalPod, ends_at: Option<Timestamp>) -> Option<Value> {
+    let start = json::read_time(&physical.status["startTime"]).unwrap_or(physical.created);
+    let seconds = bounds::deadline(&pod.spec, start, ends_at)?;
+    let is_earlier = physical.deadline.is_none_or(|present| seconds < present);
+    is_earlier.then(|| json!({ "metadata": { "uid": physical.uid }, "spec": { "activeDeadlineSeconds": seconds } }))
 }
 
 /// The patch for the `ephemeralcontainers` subresource. Send it last: new containers may need new annotations.
@@ -161,12 +170,12 @@ mod tests {
     #[test]
     fn sends_only_what_changed() {
         let wanted = translated(&virtual_pod(json!({ "metadata": { "labels": { "new": "y" } }, "spec": {
-            "containers": containers("v2", "1"), "tolerations": [{ "key": "added" }], "activeDeadlineSeconds": 9,
+            "containers": containers("v2", "1"), "tolerations": [{ "key": "added" }],
             "ephemeralContainers": [{ "name": "debug", "envFrom": [{ "secretRef": { "name": "kubeocean-syncer" } }] }],
         } })));
         let patch = pod(&wanted, &running(), false).unwrap();
         let expected = json!({
-            "activeDeadlineSeconds": 9, "containers": [{ "name": "main", "image": "v2" }],
+            "containers": [{ "name": "main", "image": "v2" }],
             "tolerations": [{ "key": "added" }, { "key": "workers" }],
         });
         assert_eq!(patch["spec"], expected);
@@ -174,6 +183,21 @@ mod tests {
         assert_eq!((labels.get("old"), labels.get("new")), (Some(&Value::Null), Some(&json!("y"))));
         let debug = &ephemeral(&wanted, &running()).unwrap()["spec"]["ephemeralContainers"][0];
         assert_eq!(debug["envFrom"][0]["secretRef"]["name"], names::physical("team", "kubeocean-syncer"));
+    }
+
+    #[test]
+    fn a_deadline_counts_from_the_start_and_only_shrinks() {
+        let (pod, end) = (virtual_pod(json!({})), "2027-01-01T12:01:40Z".parse().ok());
+        for (present, started, expected) in [
+            (None, None, Some(100)),
+            (Some(100), None, None),
+            (Some(100), Some("2027-01-01T12:00:07Z"), Some(93)),
+            (Some(50), Some("2027-01-01T12:00:07Z"), None),
+        ] {
+            let edit = json!({ "spec": { "activeDeadlineSeconds": present }, "status": { "startTime": started } });
+            let patch = deadline(&pod, &physical_pod(&pod, edit), end).unwrap_or_default();
+            assert_eq!(patch["spec"]["activeDeadlineSeconds"].as_i64(), expected, "{present:?} {started:?}");
+        }
     }
 
     #[test]

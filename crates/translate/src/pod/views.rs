@@ -9,7 +9,7 @@ use kubeocean_api::keys::annotation;
 use kubeocean_leasing::{Resources, requests};
 use serde_json::Value;
 
-use super::{CONTAINER_LISTS, hostname, references, references::Reference, update::Record};
+use super::{CONTAINER_LISTS, hostname, references, references::Reference, status, update::Record};
 use crate::{Labels, anchor, json};
 
 /// One virtual pod, and no successor of the same name.
@@ -117,6 +117,20 @@ impl VirtualPod {
         !self.is_finished() && self.deletion_grace.is_none()
     }
 
+    /// The reclaim of which it has been given notice.
+    pub fn notice(&self) -> Option<Timestamp> {
+        self.annotations.get(annotation::RECLAIM_AT)?.parse().ok()
+    }
+
+    pub fn is_reclaimed(&self) -> bool {
+        let disruption = json::find(&self.status["conditions"], "type", status::DISRUPTION);
+        disruption["status"] == "True" && disruption["reason"] == status::RECLAIMED
+    }
+
+    pub fn priority(&self) -> i64 {
+        self.spec["priority"].as_i64().unwrap_or_default()
+    }
+
     pub fn has_container(&self, name: &str) -> bool {
         CONTAINER_LISTS.iter().any(|list| !json::find(&self.spec[list], "name", name).is_null())
     }
@@ -139,6 +153,7 @@ pub struct PhysicalPod {
     pub requests: Resources,
     pub status: Value,
     pub(super) is_placed: bool,
+    pub(super) deadline: Option<i64>,
     pub(super) generation: Option<i64>,
     pub(super) record: Record,
     pub(super) tolerations: Value,
@@ -168,6 +183,7 @@ impl PhysicalPod {
             requests: requests::of_pod(spec, &body["status"]),
             status: body["status"].clone(),
             is_placed: spec["nodeName"].is_string(),
+            deadline: spec["activeDeadlineSeconds"].as_i64(),
             generation: metadata.generation,
             record: record.unwrap_or_default(),
             tolerations: spec["tolerations"].clone(),
@@ -182,6 +198,10 @@ impl PhysicalPod {
 
     pub fn has_started(&self) -> bool {
         has_started(&self.status)
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.record.limited
     }
 }
 

@@ -11,7 +11,7 @@ fn expect(binding: &str, reason: &str, cause: &str) {
     assert_eq!(binding.phase(), "Failed");
 }
 
-fn with_user(kubeconfig: &str, user: Value) -> String {
+pub fn with_user(kubeconfig: &str, user: Value) -> String {
     let mut config = yaml(kubeconfig);
     config["users"][0]["user"] = user;
     config.to_string()

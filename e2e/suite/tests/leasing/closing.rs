@@ -151,27 +151,3 @@ fn a_deleted_vnode_comes_back_with_its_pods() {
     assert_undisturbed(&pod);
     assert_eq!(team.exec("kept", "echo alive"), "alive\n");
 }
-
-#[test]
-fn pods_outlive_an_outage_of_the_worker_and_those_deleted_meanwhile_stop_after_it() {
-    let _turn = turns::own(&SECOND);
-    let team = Namespace::new();
-    let (kept, deleted) = (team.run("kept", VNODE3, json!({})), team.run("deleted", VNODE3, json!({})));
-
-    lab::control("stop-api worker2");
-    let outage = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        COMPUTING
-            .until(BINDINGS, SECOND.binding, |binding| binding.condition("Ready")["reason"] == "ConnectivityFailed");
-        COMPUTING.until("nodes", VNODE3, |vnode| vnode.condition("Ready")["status"] == "Unknown");
-        team.kubectl("delete pod deleted --force").succeeds();
-        COMPUTING.remove("nodes", VNODE3);
-        COMPUTING.until("nodes", VNODE3, |vnode| vnode.condition("Ready")["status"] == "Unknown");
-    }));
-    lab::control("start-api worker2");
-    outage.unwrap();
-
-    SECOND.until_ready();
-    SECOND.until_open();
-    eventually_eq!(SECOND.physical(&deleted), Value::Null);
-    assert_undisturbed(&kept);
-}

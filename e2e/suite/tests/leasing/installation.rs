@@ -88,6 +88,13 @@ fn an_upgrade_reaches_every_server_and_the_crd_and_restarts_no_pod() {
         .arg(r#"{"spec":{"names":{"shortNames":["old"]}}}"#)
         .succeeds();
 
+    let churn = template(VNODE2, json!({ "spec": script("sleep 2") }));
+    team.create(
+        "Job",
+        "load",
+        json!({ "spec": { "completions": 8, "parallelism": 2, "backoffLimit": 0, "template": churn } }),
+    );
+
     FIRST.chart("--set quota.pods=50 --force-conflicts");
     install::computing_chart("--set logging.level=debug");
 
@@ -101,6 +108,7 @@ fn an_upgrade_reaches_every_server_and_the_crd_and_restarts_no_pod() {
         lender.until_ready();
         lender.until_open();
     }
+    team.until("jobs", "load", |job| job.is("Complete"));
     for pod in &pods {
         assert_undisturbed(pod);
         assert_eq!(team.exec(pod.name(), "echo alive"), "alive\n");

@@ -8,8 +8,10 @@ mod bindings;
 mod closing;
 mod installation;
 mod lending;
+mod outages;
 mod parity;
 mod proxier;
+mod reclaiming;
 mod schema;
 mod turns;
 

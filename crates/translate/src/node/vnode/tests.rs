@@ -38,8 +38,14 @@ impl Stored {
     /// Returns the number of writes.
     fn sync(&mut self, node: Option<&WorkerNode>, standing: Standing, worker_is_down: bool) -> usize {
         let lease = Resources::from_json(&json!({ "cpu": "2000", "memory": "1Gi" }), Quantity::ZERO);
-        let lending =
-            Lending { standing, policy: None, lease: Some(&lease), default_taint: true, placement_failed: None };
+        let lending = Lending {
+            standing,
+            policy: None,
+            lease: Some(&lease),
+            default_taint: true,
+            placement_failed: None,
+            over_lease_since: None,
+        };
         let proxiers = ["10.0.0.1".to_owned()];
         let mirror = Mirror {
             binding: "b",

@@ -1,0 +1,139 @@
+//! Taking capacity back: when the next forced reclaim is, and which pods go when a lease has shrunk.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    Resources,
+    admission::{self, Fit, Occupancy},
+    policy::Terms,
+};
+
+/// Windows repeat weekly, so a reclaim that has not come by then never does.
+const HORIZON: SignedDuration = SignedDuration::from_hours(8 * 24);
+
+impl Terms {
+    /// When running pods are next evicted for the windows' sake. `closed_since` counts only outside the windows.
+    pub fn next_reclaim(&self, closed_since: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
+        let (schedule, period) = (&self.schedule, self.reclaim_after?);
+        let mut closes =
+            if schedule.is_open(now) { schedule.next_transition(now)? } else { closed_since.unwrap_or(now).min(now) };
+        while closes.duration_since(now) < HORIZON {
+            let (due, reopens) = (closes.checked_add(period).ok()?, schedule.next_transition(closes.max(now))?);
+            if due < reopens {
+                return Some(due);
+            }
+            closes = schedule.next_transition(reopens)?;
+        }
+        None
+    }
+
+    /// When the notice of the next reclaim begins, and that reclaim.
+    pub fn next_notice(&self, closed_since: Option<Timestamp>, now: Timestamp) -> Option<(Timestamp, Timestamp)> {
+        let (notice, reclaim) = (self.notice?, self.next_reclaim(closed_since, now)?);
+        Some((reclaim.checked_sub(notice).ok()?, reclaim))
+    }
+}
+
+/// A pod that holds a part of a lease, and is not on its way out.
+#[derive(Clone, Debug)]
+pub struct Tenant<'a> {
+    pub key: String,
+    pub priority: i64,
+    pub created: Timestamp,
+    pub requests: &'a Resources,
+}
+
+/// The keys of the pods that must go for the rest to fit. The most important and oldest are kept first.
+///
+/// So none goes that could have stayed, and the answer for the others is the same once any of these has gone.
+pub fn over_lease(mut tenants: Vec<Tenant>, lease: &Resources) -> Vec<String> {
+    tenants.sort_by(|a, b| (b.priority, a.created, &a.key).cmp(&(a.priority, b.created, &b.key)));
+    let (mut kept, mut victims) = (Occupancy::default(), Vec::new());
+    for tenant in tenants {
+        match admission::fit(tenant.requests, lease, &kept) {
+            Fit::Now => kept.staying.add(tenant.requests),
+            _ => victims.push(tenant.key),
+        }
+    }
+    victims
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{at, policy, resources, seeded};
+
+    #[test]
+    fn a_gap_shorter_than_the_period_reclaims_nothing() {
+        let windows = json!([{ "start": "08:00", "end": "11:59" }, { "start": "13:00", "end": "17:59" }]);
+        let time = |clock: &str| at(&format!("2027-01-01T{clock}:00Z"));
+        for (force, period, closed_since, now, expected) in [
+            (true, 0, None, "09:00", Some("12:00")),
+            (true, 3540, None, "09:00", Some("12:59")),
+            (true, 3600, None, "09:00", Some("19:00")),
+            (true, 3600, Some("12:00"), "12:30", Some("19:00")),
+            (true, 60, Some("12:00"), "12:30", Some("12:01")),
+            (true, 60, None, "12:30", Some("12:31")),
+            (true, 86_400, None, "09:00", None),
+            (false, 0, None, "09:00", None),
+        ] {
+            let spec = json!({ "timeWindows": windows, "forceReclaim": force, "gracefulReclaimPeriodSeconds": period });
+            let next = policy("p", 1, spec).terms.unwrap().next_reclaim(closed_since.map(time), time(now));
+            assert_eq!(next, expected.map(time), "{force} {period} {now}");
+        }
+    }
+
+    fn tenants(pods: &[(i64, Resources)]) -> Vec<Tenant<'_>> {
+        let age = |index: usize| Timestamp::from_second(index as i64).unwrap();
+        let numbered = pods.iter().enumerate();
+        numbered
+            .map(|(index, (priority, requests))| Tenant {
+                key: index.to_string(),
+                priority: *priority,
+                created: age(index),
+                requests,
+            })
+            .collect()
+    }
+
+    #[test]
+    fn the_least_important_and_newest_go_and_only_if_that_helps() {
+        for (pods, lease, expected) in [
+            (vec![(0, "cpu=1"), (0, "cpu=1")], "cpu=2", vec![]),
+            (vec![(0, "cpu=1"), (0, "cpu=1"), (0, "cpu=1")], "cpu=2", vec!["2"]),
+            (vec![(0, "cpu=1"), (5, "cpu=1"), (5, "cpu=1")], "cpu=2", vec!["0"]),
+            (vec![(9, "cpu=8"), (5, "cpu=5"), (0, "cpu=1")], "cpu=10", vec!["1"]),
+            (vec![(9, "cpu=1,gpu=1"), (0, "cpu=1")], "cpu=2", vec!["0"]),
+        ] {
+            let pods: Vec<_> = pods.into_iter().map(|(priority, requests)| (priority, resources(requests))).collect();
+            assert_eq!(over_lease(tenants(&pods), &resources(lease)), expected, "{pods:?} {lease}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn the_rest_fit_no_victim_would_and_the_order_of_evictions_does_not_matter(
+            pods in prop::collection::vec((0..3_i64, 0..5_u8, 0..5_u8), 0..10),
+            lease in (0..15_u8, 0..15_u8),
+        ) {
+            let amounts = |cpu, memory| resources(&format!("cpu={cpu},memory={memory}"));
+            let pods: Vec<_> = pods.into_iter().map(|(priority, cpu, memory)| (priority, amounts(cpu, memory))).collect();
+            let (all, lease) = (tenants(&pods), amounts(lease.0, lease.1));
+            let victims = over_lease(all.clone(), &lease);
+            let mut kept = Occupancy::default();
+            all.iter().filter(|pod| !victims.contains(&pod.key)).for_each(|pod| kept.staying.add(pod.requests));
+            prop_assert!(kept.staying.iter().all(|(name, amount)| amount <= lease.get(name)));
+            for victim in all.iter().filter(|pod| victims.contains(&pod.key)) {
+                prop_assert_ne!(admission::fit(victim.requests, &lease, &kept), Fit::Now);
+                let rest = all.iter().filter(|pod| pod.key != victim.key).cloned().collect();
+                let others: Vec<_> = victims.iter().filter(|key| **key != victim.key).cloned().collect();
+                prop_assert_eq!(over_lease(rest, &lease), others);
+            }
+        }
+    }
+}

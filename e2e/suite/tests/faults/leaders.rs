@@ -1,0 +1,76 @@
+//! Handing over the lead.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use kubeocean_e2e::local::{self, Process};
+use tokio::sync::Semaphore;
+
+use crate::prelude::*;
+
+/// A leader and its standby, with `timing` as lease duration, renew deadline and retry period.
+fn pair(world: &World, timing: [&str; 3]) -> [Process; 2] {
+    world.bind();
+    world.until_open();
+    world.keep_syncer(false);
+    let lease = format!("{SYSTEM}/{}", FIRST.deployment(SYNCER));
+    ["leader", "standby"].map(|name| {
+        let flags =
+            ["identity", "lease-duration", "renew-deadline", "retry-period"].iter().zip([name].iter().chain(&timing));
+        let flags = flags.map(|(flag, value)| format!("--leader-election-{flag}={value}")).collect();
+        let process = Process::start(name, &local::binary(), &[world.syncer_arguments(name), flags].concat());
+        COMPUTING.until("leases", &lease, |lease| lease["spec"]["holderIdentity"] == "leader");
+        process
+    })
+}
+
+#[test]
+fn after_a_clean_stop_the_standby_does_not_wait_for_the_lease_to_run_out() {
+    let world = World::new();
+    let [mut leader, _standby] = pair(&world, ["1h", "10m", "2s"]);
+    leader.signal("TERM");
+    eventually_eq!(leader.ending(), Some(0));
+    Namespace::new().run("after", VNODE, json!({}));
+}
+
+#[test]
+fn a_frozen_leaders_late_writes_do_no_harm_and_it_exits_when_it_wakes() {
+    let world = World::new();
+    let [mut leader, _standby] = pair(&world, ["8s", "6s", "1s"]);
+    let (permits, held) = (Arc::new(Semaphore::new(0)), Arc::new(AtomicUsize::new(0)));
+    let (gate, counter) = (permits.clone(), held.clone());
+    world.inject(move |call| {
+        let is_held = call.caller == "leader" && call.method == "POST" && call.path.ends_with("/pods");
+        counter.fetch_add(is_held.into(), Ordering::Relaxed);
+        if is_held { Fault::Hold(gate.clone()) } else { Fault::None }
+    });
+    let team = Namespace::new();
+    for name in ["kept", "deleted", "finished"] {
+        team.pod(name, VNODE, json!({ "restartPolicy": if name == "finished" { "Never" } else { "Always" } }));
+    }
+    eventually_eq!(held.load(Ordering::Relaxed), 3);
+    leader.signal("STOP");
+
+    let kept = FIRST.physical(&team.ready("kept"));
+    COMPUTING.remove("pods", &team.ready("deleted").key());
+    let finished = team.finished("finished");
+    WORKER.remove("pods", &FIRST.physical(&finished).key());
+    world.take_record();
+    permits.add_permits(3);
+    let late = || {
+        let calls = world.record().into_iter().filter(|(call, _)| call.caller == "leader" && call.is_write());
+        let mut codes: Vec<_> = calls.map(|(_, code)| code).collect();
+        codes.sort_unstable();
+        codes
+    };
+    eventually_eq!(late(), [201, 201, 409]);
+    leader.signal("CONT");
+
+    eventually_eq!(leader.ending(), Some(1));
+    eventually_eq!(FIRST.made("pods").iter().map(|pod| pod.uid().to_owned()).collect::<Vec<_>>(), [kept.uid()]);
+    world.settle();
+    assert_eq!(late().len(), 3, "it wrote after waking");
+    assert_eq!(team.get("pods", "finished")["status"], finished["status"]);
+}

@@ -1,0 +1,61 @@
+//! A policy's effect depends on what it says now, and not on what it said before.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{prelude::*, snapshot};
+
+#[test]
+#[ignore = "long"]
+fn setting_changing_and_unsetting_a_field_equals_applying_it_fresh() {
+    let (world, team, start) = (World::new(), Namespace::new(), Timestamp::now());
+    let window = |from: i64, to: i64| {
+        let minute = |offset| (start + SignedDuration::from_mins(offset)).strftime("%H:%M").to_string();
+        json!([{ "start": minute(from), "end": minute(to) }])
+    };
+    let only = |node: &str| json!({ "nodeSelectorTerms": [{ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": [node] }] }] });
+    let (open, closed) = (json!({ "timeWindows": window(-90, 210) }), json!({ "timeWindows": window(90, 210) }));
+    let fields = [
+        ("timeWindows", json!({}), [window(-90, 210), window(90, 210)]),
+        ("timeZone", open.clone(), [json!("Etc/GMT-1"), json!("Mars/Olympus")]),
+        ("nodeSelector", json!({}), [only("node1"), only("node2")]),
+        ("scope", json!({}), [json!("Node"), json!("Cluster")]),
+        (
+            "resourceLimits",
+            json!({}),
+            [yaml("[{resource: cpu, quantity: 1}]"), yaml("[{resource: memory, percent: 5}]")],
+        ),
+        ("forceReclaim", closed.clone(), [json!(true), json!(false)]),
+        ("hardDeadline", merged(closed.clone(), yaml("forceReclaim: false")), [json!(true), json!(false)]),
+        ("gracefulReclaimPeriodSeconds", closed, [json!(3600), json!(0)]),
+        ("reclaimNoticeSeconds", open, [json!(86_400), json!(60)]),
+        ("maxTerminationGraceSeconds", json!({}), [json!(1), json!(500)]),
+        ("evictOverLease", json!({}), [json!(true), json!(false)]),
+        ("enforceLimits", json!({}), [json!(true), json!(false)]),
+    ];
+    world.bind();
+    world.until_open();
+    let apply = |spec: &Value| {
+        FIRST.set_policy(spec.clone());
+        WORKER.until(POLICIES, POLICY, |policy| {
+            policy.condition("Active")["observedGeneration"] == policy["metadata"]["generation"]
+        });
+    };
+    for (field, rest, [first, second]) in fields {
+        let specs = [first, second, Value::Null].map(|value| {
+            let mut spec = rest.clone();
+            spec[field] = value;
+            spec
+        });
+        let fresh = specs.each_ref().map(|spec| {
+            WORKER.remove(POLICIES, POLICY);
+            eventually_eq!(FIRST.vnodes().len(), 0);
+            apply(spec);
+            world.settle();
+            snapshot::take(&team.name)
+        });
+        for (spec, expected) in specs.iter().zip(&fresh) {
+            apply(spec);
+            snapshot::expect(&spec.to_string(), &team.name, expected);
+        }
+    }
+}
