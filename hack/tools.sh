@@ -18,6 +18,8 @@ ETCD_VERSION=3.4.16
 HELM_VERSION=4.2.0
 HELM3_VERSION=3.19.0
 JQ_VERSION=1.8.1
+# Not Debian's build, which cannot discover targets through Kubernetes.
+PROMETHEUS_VERSION=2.34.0
 SHELLCHECK_VERSION=0.11.0
 TOOLS=$KUBEOCEAN_CACHE/tools
 
@@ -101,7 +103,7 @@ need_tools() {
           { have jq || use_conda jq "$JQ_VERSION" jq; }
         ;;
       nodes) need_programs nsenter unshare findmnt ldd sha256sum && use_node_tools ;;
-      monitoring) use_debian prometheus prometheus promtool ;;
+      monitoring) use_conda prometheus "$PROMETHEUS_VERSION" prometheus && use_tool promtool unpack_debian prometheus promtool ;;
       *) complain "unknown group of tools '$group': use lint, control-plane, nodes or monitoring" && false ;;
     esac || return
   done

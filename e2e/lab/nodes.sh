@@ -70,6 +70,7 @@ authentication: {x509: {clientCAFile: ../ca.crt}}
 tlsCertFile: ../$1-serving.crt
 tlsPrivateKeyFile: ../$1-serving.key
 volumePluginDir: /var/lib/kubelet/volume-plugins
+containerLogMaxSize: 1Gi
 failSwapOn: false
 resolvConf: ""
 syncFrequency: 10s

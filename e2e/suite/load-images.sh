@@ -14,6 +14,10 @@ mkdir -p "$scratch/root/bin"
 install "$(command -v busybox)" "$scratch/root/bin/sh"
 install "$(command -v busybox)" "$scratch/root/bin/sleep"
 install "$(command -v kubectl)" "$scratch/root/bin/kubectl"
+# It needs no library, but may still ask for the loader.
+for loader in /lib*/ld-linux*.so.*; do
+  [[ ! -e $loader ]] || install -D "$loader" "$scratch/root$loader"
+done
 write_image_archive "$scratch/kubectl.tar" "$scratch/root" '{"Env":["PATH=/bin"]}' localhost/kubectl:lab
 e2e/lab/lab.sh load "$scratch/kubectl.tar"
 e2e/lab/lab.sh load "$(hack/image.sh)"

@@ -40,6 +40,11 @@ impl Quantity {
         if down == self { self } else { down + unit }
     }
 
+    /// For metrics and displays, never for deciding.
+    pub fn approximate(self) -> f64 {
+        self.0 as f64 / NANO as f64
+    }
+
     /// Such as `4` or `1600m`.
     pub fn decimal(self) -> String {
         let units = [("", NANO), ("m", 1_000_000), ("u", 1_000)];

@@ -1,6 +1,6 @@
 //! Amounts by resource name.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde_json::Value;
 
@@ -12,8 +12,9 @@ pub const PODS: &str = "pods";
 pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
 pub const HUGEPAGES: &str = "hugepages-";
 
+/// Sorted by name. One is kept for every pod of a worker, and a map would take four times the memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Resources(BTreeMap<String, Quantity>);
+pub struct Resources(Vec<(Cow<'static, str>, Quantity)>);
 
 impl Resources {
     /// Reads a `ResourceList`. What cannot be read counts as `unreadable`, which callers choose in the owner's favour.
@@ -24,19 +25,37 @@ impl Resources {
 
     /// Zero for a resource that is not listed.
     pub fn get(&self, name: &str) -> Quantity {
-        self.0.get(name).copied().unwrap_or_default()
+        self.position(name).map(|index| self.0[index].1).unwrap_or_default()
     }
 
     pub fn set(&mut self, name: &str, amount: Quantity) {
-        self.0.insert(name.to_owned(), amount);
+        match self.position(name) {
+            Ok(index) => self.0[index].1 = amount,
+            Err(index) => {
+                let common = [CPU, MEMORY, PODS, EPHEMERAL_STORAGE].into_iter().find(|common| *common == name);
+                self.0.insert(index, (common.map_or_else(|| name.to_owned().into(), Cow::Borrowed), amount));
+            }
+        }
+    }
+
+    fn position(&self, name: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|(listed, _)| listed.as_ref().cmp(name))
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.iter().all(|(_, amount)| amount == Quantity::ZERO)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, Quantity)> {
-        self.0.iter().map(|(name, amount)| (name.as_str(), *amount))
+        self.0.iter().map(|(name, amount)| (name.as_ref(), *amount))
     }
 
     pub fn add(&mut self, other: &Self) {
         self.combine(other, |own, other| own + other);
+    }
+
+    pub fn subtract(&mut self, other: &Self) {
+        self.combine(other, |own, other| own - other);
     }
 
     pub fn raise_to(&mut self, other: &Self) {
@@ -45,10 +64,7 @@ impl Resources {
 
     fn combine(&mut self, other: &Self, operation: fn(Quantity, Quantity) -> Quantity) {
         for (name, amount) in other.iter() {
-            match self.0.get_mut(name) {
-                Some(own) => *own = operation(*own, amount),
-                None => self.set(name, amount),
-            }
+            self.set(name, operation(self.get(name), amount));
         }
     }
 
@@ -60,7 +76,9 @@ impl Resources {
 
 impl FromIterator<(String, Quantity)> for Resources {
     fn from_iter<I: IntoIterator<Item = (String, Quantity)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().collect())
+        let mut resources = Self::default();
+        pairs.into_iter().for_each(|(name, amount)| resources.set(&name, amount));
+        resources
     }
 }
 

@@ -1,6 +1,6 @@
 //! The manager's own series, under the Go kubeocean's names.
 
-use kubeocean_runtime::metrics::{Counter, Gauge};
+use kubeocean_runtime::metrics::{Counter, Gauge, Histogram};
 
 pub static SYNCS: Counter =
     Counter::new("kubeocean_manager_sync_total", "Reconciles of a binding.", &["clusterbinding"]);
@@ -10,3 +10,5 @@ pub static SYNC_ERRORS: Counter = Counter::new(
     &["clusterbinding"],
 );
 pub static BINDINGS: Gauge = Gauge::new("kubeocean_clusterbindings_total", "Bindings by state.", &["status"]);
+pub static SYNC_DURATION: Histogram =
+    Histogram::new("kubeocean_manager_sync_duration_seconds", "How long a reconcile takes.", &[]);

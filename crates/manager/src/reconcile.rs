@@ -1,6 +1,10 @@
 //! One binding: check, claim, deploy and report; or, at its end, release and remove.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -9,13 +13,13 @@ use kubeocean_api::{
     keys::finalizer,
 };
 use kubeocean_leasing::selector::Selector;
-use kubeocean_runtime::{Binding, Next};
+use kubeocean_runtime::{Binding, Next, metrics::Histogram};
 use kubeocean_translate::json;
 use serde_json::json;
 
 use crate::{
     manifests::Component,
-    metrics::{SYNC_ERRORS, SYNCS},
+    metrics::{SYNC_DURATION, SYNC_ERRORS, SYNCS},
     owned,
     problem::Problem,
     state::{Manager, cluster_id_key},
@@ -35,6 +39,8 @@ pub async fn reconcile(manager: &Manager, name: String) -> anyhow::Result<Next> 
         return Ok(Next::ON_CHANGE);
     };
     SYNCS.increment(&[&name]);
+    SYNC_ERRORS.add(&[&name], 0.0);
+    let started = Instant::now();
     let outcome = match (binding.is_deleting(), binding.has_finalizer(finalizer::MANAGER)) {
         (true, false) => Ok(Next::ON_CHANGE),
         (true, true) if !binding.has_finalizer(finalizer::SYNCER) => unbind(manager, &binding).await,
@@ -44,6 +50,7 @@ pub async fn reconcile(manager: &Manager, name: String) -> anyhow::Result<Next> 
         }
         (_, true) => serve(manager, &binding).await,
     };
+    SYNC_DURATION.observe(&[], Histogram::SHORT, started.elapsed().as_secs_f64());
     outcome.inspect_err(|_| SYNC_ERRORS.increment(&[&name]))
 }
 

@@ -56,8 +56,7 @@ pub struct ListedPod {
 impl ListedPod {
     fn read(mut pod: Object, prefix: &str) -> Option<Self> {
         let vnode = pod.data["spec"]["nodeName"].as_str().filter(|node| node.starts_with(prefix))?.to_owned();
-        pod.metadata.managed_fields = None;
-        Some(Self { vnode, json: json!({ "metadata": pod.metadata, "spec": json::take(&mut pod.data, "spec"), "status": json::take(&mut pod.data, "status") }).to_string().into() })
+        Some(Self { vnode, json: json!({ "metadata": pod.metadata, "spec": json::take(&mut pod.data, "spec"), "status": json::take(&mut pod.data, "status") }).to_string().as_str().into() })
     }
 }
 

@@ -22,7 +22,6 @@ impl PartialEq for Binding {
 impl Binding {
     /// Only an object stored under another schema can be unreadable. It is logged and skipped.
     pub fn read(mut object: Object) -> Option<Self> {
-        object.metadata.managed_fields = None;
         let spec = serde_json::from_value(object.data["spec"].take());
         let spec =
             spec.inspect_err(|error| tracing::error!(binding = object.name_any(), %error, "cannot read")).ok()?;

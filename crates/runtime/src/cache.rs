@@ -1,19 +1,9 @@
 //! A trimmed, indexed copy of one kind of object, kept current by a watch.
 
-use std::{
-    fmt::Debug,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::sync::{Arc, OnceLock};
 
-use futures::StreamExt;
-use kube::{
-    Api, Resource,
-    api::{ObjectMeta, PartialObjectMeta},
-    runtime::watcher::{self, Event},
-};
+use kube::api::ObjectMeta;
 use parking_lot::{Mutex, RwLock};
-use serde::de::DeserializeOwned;
 use tokio::{
     sync::{Notify, watch},
     time::Instant,
@@ -21,19 +11,15 @@ use tokio::{
 
 use crate::{
     ApiError, Object, Objects,
-    objects::describe,
     store::{Change, Store},
+    watch::{Event, LAST_RETRY, Selection, follow},
 };
-
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-/// Short, since a reclaim may be waiting behind a watch that is down.
-const LAST_RETRY: Duration = Duration::from_secs(8);
 
 type Listener<T> = Box<dyn Fn(Option<&Arc<T>>, Option<&Arc<T>>) + Send + Sync>;
 
 pub struct Cache<T> {
     objects: Objects,
-    selection: watcher::Config,
+    selection: Selection,
     trim: Box<dyn Fn(Object) -> Option<T> + Send + Sync>,
     store: RwLock<Store<T>>,
     listener: OnceLock<Listener<T>>,
@@ -54,7 +40,7 @@ impl<T: PartialEq> Cache<T> {
     pub fn new(objects: Objects, trim: impl Fn(Object) -> Option<T> + Send + Sync + 'static) -> Self {
         Self {
             objects,
-            selection: watcher::Config::default(),
+            selection: Selection::default(),
             trim: Box::new(trim),
             store: RwLock::new(Store::new(Box::new(|_| Vec::new()))),
             listener: OnceLock::new(),
@@ -70,11 +56,11 @@ impl<T: PartialEq> Cache<T> {
     }
 
     pub fn with_labels(self, selector: &str) -> Self {
-        Self { selection: self.selection.labels(selector), ..self }
+        Self { selection: Selection { labels: selector.to_owned(), ..self.selection }, ..self }
     }
 
     pub fn with_fields(self, selector: &str) -> Self {
-        Self { selection: self.selection.fields(selector), ..self }
+        Self { selection: Selection { fields: selector.to_owned(), ..self.selection }, ..self }
     }
 
     pub fn named(self, name: &str) -> Self {
@@ -138,7 +124,7 @@ impl<T: PartialEq> Cache<T> {
 
     /// Whether the server is turning the watch away, so that the cache is going stale.
     pub fn is_refused(&self) -> bool {
-        self.last_refusal.lock().is_some_and(|refusal| refusal.elapsed() < LAST_RETRY + FIRST_RETRY * 4)
+        self.last_refusal.lock().is_some_and(|refusal| refusal.elapsed() < LAST_RETRY.mul_f32(1.2))
     }
 
     /// Makes a call and takes its answer in at once, so that the next reconcile doesn't repeat a write.
@@ -149,44 +135,45 @@ impl<T: PartialEq> Cache<T> {
         let epoch = self.store.read().epoch();
         let Some(object) = call.await?.into() else { return Ok(None) };
         let (key, version) = identify(&object.metadata);
-        // Trimmed twice, since the store may find the answer outdated while the caller still needs it.
-        let (stored, returned) = ((self.trim)(object.clone()), (self.trim)(object));
-        let change = self.store.write().answered(epoch, &key, version, stored);
+        // The store may find the answer outdated while the caller still needs it.
+        let value = (self.trim)(object).map(Arc::new);
+        let change = self.store.write().answered(epoch, &key, version, value.clone());
         self.announce(change);
-        Ok(returned.map(Arc::new))
+        Ok(value)
     }
 
     /// Keeps the cache current. Never returns.
     pub async fn follow(&self) {
-        let refused = || *self.last_refusal.lock() = Some(Instant::now());
         loop {
+            // Boxed: a server joins dozens of these, and would overflow its stack moving them.
+            let following = Box::pin(follow(&self.objects, &self.selection, |event| self.take(event)));
             tokio::select! {
                 biased;
                 () = self.restart.notified() => {}
-                () = follow(self.objects.api(), self.objects.plural(), self.selection.clone(), |event| self.take(event), refused) => {}
+                () = following => {}
             }
         }
     }
 
-    fn take(&self, event: Event<Object>) {
-        let trimmed = |object: Object| (identify(&object.metadata), (self.trim)(object));
+    fn take(&self, event: Event) {
+        let is_listed = matches!(event, Event::Listed(_));
         let change = match event {
-            Event::Init => return self.store.write().start_list(),
-            Event::InitApply(object) => {
-                let ((key, version), value) = trimmed(object);
-                self.store.write().listed(&key, version, value)
-            }
-            Event::InitDone => {
+            Event::Refused => return *self.last_refusal.lock() = Some(Instant::now()),
+            Event::ListStarted => return self.store.write().start_list(),
+            Event::ListFinished => {
                 let vanished = self.store.write().finish_list();
                 vanished.into_iter().for_each(|change| self.announce(Some(change)));
-                self.lists.send_modify(|lists| *lists += 1);
-                None
+                return self.lists.send_modify(|lists| *lists += 1);
             }
-            Event::Apply(object) => {
-                let ((key, version), value) = trimmed(object);
-                self.store.write().watched(&key, version, value)
+            Event::Listed(object) | Event::Written(object) => {
+                let (key, version) = identify(&object.metadata);
+                // The echo of our own write, or an object that a second list finds unchanged.
+                let known = self.store.read().get_version(&key, version);
+                let value = known.or_else(|| (self.trim)(object).map(Arc::new));
+                let store = &mut *self.store.write();
+                if is_listed { store.listed(&key, version, value) } else { store.watched(&key, version, value) }
             }
-            Event::Delete(object) => {
+            Event::Deleted(object) => {
                 let (key, version) = identify(&object.metadata);
                 self.store.write().watched(&key, version, None)
             }
@@ -203,54 +190,24 @@ impl<T: PartialEq> Cache<T> {
 
 /// Reports the metadata of each object that changes, and keeps nothing. `None` means that any may have. Never returns.
 pub async fn follow_metadata(objects: &Objects, changed: impl Fn(Option<&ObjectMeta>)) {
-    let api = objects.api::<PartialObjectMeta<Object>>();
-    let take = |event: Event<PartialObjectMeta<Object>>| match event {
-        Event::Apply(object) | Event::Delete(object) => changed(Some(&object.metadata)),
-        Event::InitDone => changed(None),
-        Event::Init | Event::InitApply(_) => {}
+    let selection = Selection { only_metadata: true, only_changes: true, ..Selection::default() };
+    let take = |event| match event {
+        Event::Written(object) | Event::Deleted(object) => changed(Some(&object.metadata)),
+        Event::ListFinished => changed(None),
+        _ => {}
     };
-    follow(api, objects.plural(), watcher::Config::default(), take, || ()).await;
+    Box::pin(follow(objects, &selection, take)).await;
 }
 
-/// Reports each object that is written from now on, and keeps nothing. Never returns.
-pub async fn follow_writes(objects: &Objects, written: impl Fn(Object)) {
+/// Reports each object with those fields that is written from now on, and keeps nothing. Never returns.
+pub async fn follow_writes(objects: &Objects, fields: &str, written: impl Fn(Object)) {
+    let selection = Selection { fields: fields.to_owned(), only_changes: true, ..Selection::default() };
     let take = |event| {
-        if let Event::Apply(object) = event {
+        if let Event::Written(object) = event {
             written(object);
         }
     };
-    follow(objects.api(), objects.plural(), watcher::Config::default(), take, || ()).await;
-}
-
-async fn follow<K>(api: Api<K>, resource: &str, selection: watcher::Config, take: impl Fn(Event<K>), refused: impl Fn())
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    // Boxed: a server joins dozens of these, and would overflow its stack moving them.
-    let mut events = Box::pin(watcher::watcher(api, selection));
-    let (mut delay, mut last_failure) = (FIRST_RETRY, Instant::now());
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(event) => take(event),
-            Err(error) => {
-                let error = match error {
-                    watcher::Error::InitialListFailed(cause)
-                    | watcher::Error::WatchStartFailed(cause)
-                    | watcher::Error::WatchFailed(cause) => {
-                        if matches!(&cause, kube::Error::Api(status) if matches!(status.code, 401 | 403 | 404)) {
-                            refused();
-                        }
-                        describe(&cause)
-                    }
-                    other => other.to_string(),
-                };
-                tracing::warn!(resource, error, "watch failed, retrying");
-                delay = if last_failure.elapsed() > LAST_RETRY * 4 { FIRST_RETRY } else { LAST_RETRY.min(delay * 2) };
-                last_failure = Instant::now();
-                tokio::time::sleep(delay).await;
-            }
-        }
-    }
+    Box::pin(follow(objects, &selection, take)).await;
 }
 
 /// A version that is no number counts as 0, which leaves the watch as the only source.

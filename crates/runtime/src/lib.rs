@@ -7,6 +7,7 @@ pub mod binding;
 pub mod cache;
 pub mod client;
 pub mod credential;
+mod decode;
 pub mod events;
 pub mod leader;
 pub mod metrics;
@@ -14,6 +15,7 @@ pub mod objects;
 pub mod queue;
 pub mod server;
 mod store;
+mod watch;
 
 pub use binding::Binding;
 pub use cache::Cache;

@@ -1,23 +1,28 @@
 //! Calls on one kind of object, as JSON, so that fields newer than our types survive.
 
-use std::{error::Error, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, error::Error, time::Duration};
 
+use http::header::RETRY_AFTER;
+use http_body_util::{BodyExt, Limited};
 use kube::{
-    Api, Client, Resource,
+    Client, Resource,
     api::{
-        ApiResource, DeleteParams, DynamicObject, GetParams, ListParams, ObjectList, Patch, PatchParams, PostParams,
-        Preconditions,
+        ApiResource, DeleteParams, DynamicObject, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
     },
+    client::Body,
     core::Request,
 };
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::metrics::API_CALLS;
+use crate::{decode::Decoded, metrics::API_CALLS};
 
 pub type Object = DynamicObject;
+type Outgoing = http::Request<Vec<u8>>;
+type Built = Result<Outgoing, kube::core::request::Error>;
 
 const FIELD_MANAGER: &str = "kubeocean";
+const LONGEST_REFUSAL: usize = 1024 * 1024;
 const DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +32,7 @@ pub struct ApiError {
     /// The HTTP status, when the server answered.
     pub code: Option<u16>,
     pub message: String,
+    pub(crate) retry_after: Duration,
 }
 
 impl ApiError {
@@ -60,6 +66,11 @@ pub fn describe(error: &kube::Error) -> String {
     text
 }
 
+/// Without serde's own text, which may quote a Secret.
+pub(crate) fn unreadable(error: &serde_json::Error) -> String {
+    format!("cannot decode the answer at byte {}", error.column())
+}
+
 #[derive(Clone)]
 pub struct Objects {
     client: Client,
@@ -86,14 +97,8 @@ impl Objects {
         &self.resource.plural
     }
 
-    pub(crate) fn api<K>(&self) -> Api<K>
-    where
-        K: Resource<DynamicType = ApiResource, Scope = kube::core::DynamicResourceScope>,
-    {
-        match &self.namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &self.resource),
-            None => Api::all_with(self.client.clone(), &self.resource),
-        }
+    pub(crate) fn path(&self) -> String {
+        Object::url_path(&self.resource, self.namespace.as_deref())
     }
 
     /// `None` is the server's word that there is no such object.
@@ -106,7 +111,12 @@ impl Objects {
 
     /// For a few objects at a rare moment. Anything else belongs in a cache.
     pub async fn list(&self, selection: &ListParams) -> Result<Vec<Object>, ApiError> {
-        Ok(self.send::<ObjectList<Object>>("list", "", self.request().list(selection)).await?.items)
+        #[derive(Deserialize)]
+        struct List {
+            items: Vec<Decoded>,
+        }
+        let list: List = self.send_for("list", "", self.request().list(selection)).await?;
+        Ok(list.items.into_iter().map(|decoded| decoded.0).collect())
     }
 
     pub async fn create(&self, object: &Value) -> Result<Object, ApiError> {
@@ -154,14 +164,14 @@ impl Objects {
     /// Deletes the object with this UID and no successor of it. Returns it unless it is known to be gone.
     pub async fn delete(&self, name: &str, uid: &str, options: DeleteParams) -> Result<Option<Object>, ApiError> {
         let options = options.preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None });
-        match self.send::<Object>("delete", name, self.request().delete(name, &options)).await {
+        match self.send("delete", name, self.request().delete(name, &options)).await {
             Err(error) if error.is_not_found() || error.is_conflict() => Ok(None),
             answer => Ok(Some(answer?).filter(|object| object.metadata.uid.is_some())),
         }
     }
 
     fn request(&self) -> Request {
-        Request::new(Object::url_path(&self.resource, self.namespace.as_deref()))
+        Request::new(self.path())
     }
 
     fn post() -> PostParams {
@@ -172,39 +182,77 @@ impl Objects {
         PatchParams::apply(FIELD_MANAGER)
     }
 
-    fn with_type(&self, object: &Value) -> Value {
-        let mut fields = object.as_object().cloned().unwrap_or_default();
-        fields.insert("apiVersion".into(), self.resource.api_version.as_str().into());
-        fields.insert("kind".into(), self.resource.kind.as_str().into());
-        fields.into()
+    fn with_type<'a>(&'a self, object: &'a Value) -> BTreeMap<&'a str, Cow<'a, Value>> {
+        let fields =
+            object.as_object().into_iter().flatten().map(|(field, value)| (field.as_str(), Cow::Borrowed(value)));
+        let type_ = [("apiVersion", &self.resource.api_version), ("kind", &self.resource.kind)];
+        fields.chain(type_.map(|(field, text)| (field, Cow::Owned(text.as_str().into())))).collect()
     }
 
     fn typed(&self, object: &Value) -> Vec<u8> {
-        self.with_type(object).to_string().into_bytes()
+        // JSON always serializes.
+        serde_json::to_vec(&self.with_type(object)).unwrap_or_default()
     }
 
-    async fn send<T: DeserializeOwned>(
+    async fn send(&self, verb: &str, name: &str, request: Built) -> Result<Object, ApiError> {
+        self.send_for::<Decoded>(verb, name, request).await.map(|decoded| decoded.0)
+    }
+
+    async fn send_for<T: DeserializeOwned>(&self, verb: &str, name: &str, request: Built) -> Result<T, ApiError> {
+        let request = request.map_err(|error| self.failure(verb, name, error.to_string()))?;
+        match self.fetch(verb, name, request, self.deadline).await {
+            Ok(body) => serde_json::from_slice(&body).map_err(|error| self.failure(verb, name, unreadable(&error))),
+            Err(error) => {
+                // Here, so that the caller's queue slows down as a whole, and the other queues don't.
+                tokio::time::sleep(error.retry_after.min(self.deadline)).await;
+                Err(error)
+            }
+        }
+    }
+
+    /// The whole body of a successful answer.
+    pub(crate) async fn fetch(
         &self,
         verb: &str,
         name: &str,
-        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> Result<T, ApiError> {
-        let call = async { self.client.request(request.map_err(kube::Error::BuildRequest)?).await };
-        let (code, message) = match tokio::time::timeout(self.deadline, call).await {
-            Ok(Ok(answer)) => {
-                API_CALLS.increment(&[verb, self.plural(), "ok"]);
-                return Ok(answer);
+        request: Outgoing,
+        deadline: Duration,
+    ) -> Result<Vec<u8>, ApiError> {
+        let call = async {
+            let mut body = self.open(verb, name, request).await?;
+            let mut whole = Vec::new();
+            while let Some(frame) = body.frame().await {
+                let frame = frame.map_err(|error| self.failure(verb, name, describe(&error)))?;
+                frame.data_ref().inspect(|chunk| whole.extend_from_slice(chunk));
             }
-            Ok(Err(kube::Error::Api(status))) => (Some(status.code), status.message),
-            Ok(Err(error)) => (None, describe(&error)),
-            Err(_) => (None, format!("no answer within {} s", self.deadline.as_secs())),
+            Ok(whole)
         };
-        API_CALLS.increment(&[verb, self.plural(), &code.map_or("unanswered".to_owned(), |code| code.to_string())]);
-        let namespace = self.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
-        Err(ApiError {
-            action: format!("{verb} {} {namespace}{name}", self.plural()).trim_end().to_owned(),
-            code,
-            message,
+        tokio::time::timeout(deadline, call).await.unwrap_or_else(|_| {
+            API_CALLS.increment(&[verb, self.plural(), "unanswered"]);
+            Err(self.failure(verb, name, format!("no answer within {} s", deadline.as_secs())))
         })
+    }
+
+    /// The body of a successful answer, yet to be read.
+    pub(crate) async fn open(&self, verb: &str, name: &str, request: Outgoing) -> Result<Body, ApiError> {
+        let count = |result: &str| API_CALLS.increment(&[verb, self.plural(), result]);
+        let answer = self.client.send(request.map(Body::from)).await.inspect_err(|_| count("unanswered"));
+        let (head, body) = answer.map_err(|error| self.failure(verb, name, describe(&error)))?.into_parts();
+        count(if head.status.is_success() { "ok" } else { head.status.as_str() });
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let body = Limited::new(body, LONGEST_REFUSAL).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+        let status: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let message = status["message"].as_str().map_or_else(|| head.status.to_string(), str::to_owned);
+        let seconds = head.headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+        let retry_after = Duration::from_secs(seconds.unwrap_or(0)).min(DEADLINE);
+        Err(ApiError { code: Some(head.status.as_u16()), retry_after, ..self.failure(verb, name, message) })
+    }
+
+    pub(crate) fn failure(&self, verb: &str, name: &str, message: String) -> ApiError {
+        let namespace = self.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
+        let action = format!("{verb} {} {namespace}{name}", self.plural()).trim_end().to_owned();
+        ApiError { action, code: None, message, retry_after: Duration::ZERO }
     }
 }

@@ -13,7 +13,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::time::DelayQueue;
 
-use crate::{ApiError, metrics::RECONCILES};
+use crate::{
+    ApiError,
+    metrics::{QUEUE_DEPTH, RECONCILES},
+};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(15);
@@ -71,6 +74,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         let mut failures = HashMap::new();
         let mut timers = DelayQueue::new();
         let mut timer_of = HashMap::new();
+        let mut reported = None;
         loop {
             while work.len() < concurrency
                 && let Some(key) = self.take()
@@ -85,6 +89,10 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
                 running.insert(key.clone(), false);
                 let outcome = Box::pin(reconcile(key.clone()));
                 work.push(async { (key, outcome.await) });
+            }
+            let waiting = self.waiting.lock().0.len();
+            if reported.replace(waiting) != Some(waiting) {
+                QUEUE_DEPTH.set(&[self.name], waiting);
             }
             tokio::select! {
                 () = self.added.notified() => {}

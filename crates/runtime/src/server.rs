@@ -64,6 +64,10 @@ pub struct Server {
 impl Server {
     pub async fn start(options: &ServerOptions) -> anyhow::Result<Self> {
         start_logging(options)?;
+        // Some runtimes start a container with 1024 open files, and a proxier needs one for each vnode.
+        if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+            tracing::warn!(%error, "cannot raise the limit on open files");
+        }
         let server = Self {
             stop: stop_on_signals()?,
             client: crate::client::home(options.kubeconfig.as_deref(), options.namespace.as_deref()).await?,
@@ -132,8 +136,8 @@ impl Server {
 }
 
 async fn metrics() -> impl axum::response::IntoResponse {
-    let text = prometheus::TextEncoder::new().encode_to_string(&prometheus::gather());
-    text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+    crate::metrics::scrape()
+        .map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
         .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }
 

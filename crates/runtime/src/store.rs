@@ -36,6 +36,11 @@ impl<T: PartialEq> Store<T> {
         self.entries.get(key).map(|entry| entry.value.clone())
     }
 
+    /// The value, if it is of that very version.
+    pub fn get_version(&self, key: &str, version: u64) -> Option<Arc<T>> {
+        self.entries.get(key).filter(|entry| version != 0 && entry.version == version).map(|entry| entry.value.clone())
+    }
+
     pub fn find(&self, index_key: &str) -> Vec<Arc<T>> {
         self.index.get(index_key).into_iter().flatten().filter_map(|key| self.get(key)).collect()
     }
@@ -66,7 +71,7 @@ impl<T: PartialEq> Store<T> {
     }
 
     /// A list always wins: after a restore from backup, versions go backwards.
-    pub fn listed(&mut self, key: &str, version: u64, value: Option<T>) -> Option<Change<T>> {
+    pub fn listed(&mut self, key: &str, version: u64, value: Option<Arc<T>>) -> Option<Change<T>> {
         self.watched_up_to = self.watched_up_to.max(version);
         self.put(key, version, value)
     }
@@ -79,13 +84,13 @@ impl<T: PartialEq> Store<T> {
         unseen.iter().filter_map(|key| self.put(key, 0, None)).collect()
     }
 
-    pub fn watched(&mut self, key: &str, version: u64, value: Option<T>) -> Option<Change<T>> {
+    pub fn watched(&mut self, key: &str, version: u64, value: Option<Arc<T>>) -> Option<Change<T>> {
         self.watched_up_to = version;
         if self.holds_newer(key, version) { None } else { self.put(key, version, value) }
     }
 
     /// The answer to a call that began in `epoch`. Once the watch has passed it, it could only revive what is gone.
-    pub fn answered(&mut self, epoch: u64, key: &str, version: u64, value: Option<T>) -> Option<Change<T>> {
+    pub fn answered(&mut self, epoch: u64, key: &str, version: u64, value: Option<Arc<T>>) -> Option<Change<T>> {
         let is_news = epoch == self.epoch && version > self.watched_up_to && !self.holds_newer(key, version);
         if is_news { self.put(key, version, value) } else { None }
     }
@@ -94,8 +99,8 @@ impl<T: PartialEq> Store<T> {
         self.entries.get(key).is_some_and(|entry| entry.version > version)
     }
 
-    fn put(&mut self, key: &str, version: u64, value: Option<T>) -> Option<Change<T>> {
-        if let Some(entry) = self.entries.get_mut(key).filter(|entry| Some(&*entry.value) == value.as_ref()) {
+    fn put(&mut self, key: &str, version: u64, new: Option<Arc<T>>) -> Option<Change<T>> {
+        if let Some(entry) = self.entries.get_mut(key).filter(|entry| Some(&entry.value) == new.as_ref()) {
             (entry.version, entry.epoch) = (version, self.epoch);
             return None;
         }
@@ -105,7 +110,6 @@ impl<T: PartialEq> Store<T> {
                 self.index.remove(&index_key);
             }
         }
-        let new = value.map(Arc::new);
         if let Some(value) = new.clone() {
             let key = Arc::<str>::from(key);
             for index_key in (self.index_keys)(&value) {
@@ -126,7 +130,7 @@ mod tests {
         let mut store = Store::new(Box::new(|node: &&str| vec![(*node).to_owned()]));
         store.start_list();
         for (key, version, node) in pods {
-            store.listed(key, *version, Some(*node));
+            store.listed(key, *version, Some((*node).into()));
         }
         store.finish_list();
         store
@@ -135,9 +139,9 @@ mod tests {
     #[test]
     fn reports_only_real_changes_and_keeps_the_index_in_step() {
         let mut store = store(&[("a", 1, "n1"), ("b", 2, "n1")]);
-        assert_eq!(store.watched("a", 3, Some("n1")), None);
+        assert_eq!(store.watched("a", 3, Some("n1".into())), None);
         assert_eq!(store.watched("ignored", 4, None), None);
-        assert_eq!(store.watched("a", 5, Some("n2")), Some((Some("n1".into()), Some("n2".into()))));
+        assert_eq!(store.watched("a", 5, Some("n2".into())), Some((Some("n1".into()), Some("n2".into()))));
         assert_eq!((store.find("n1").len(), store.find("n2").len()), (1, 1));
         store.watched("b", 6, None);
         assert_eq!(store.index.keys().collect::<Vec<_>>(), ["n2"]);
@@ -147,7 +151,7 @@ mod tests {
     fn a_second_list_reports_what_vanished_and_wins_with_older_versions() {
         let mut store = store(&[("a", 8, "n1"), ("b", 9, "n2")]);
         store.start_list();
-        store.listed("a", 1, Some("restored"));
+        store.listed("a", 1, Some("restored".into()));
         assert_eq!(store.finish_list(), [(Some("n2".into()), None)]);
         assert_eq!(store.all(), ["restored".into()]);
     }
@@ -155,7 +159,7 @@ mod tests {
     #[test]
     fn a_lagging_watch_does_not_undo_our_own_write() {
         let mut store = store(&[("a", 1, "old")]);
-        store.answered(store.epoch(), "a", 5, Some("recreated"));
+        store.answered(store.epoch(), "a", 5, Some("recreated".into()));
         assert_eq!(store.watched("a", 4, None), None);
         assert_eq!(store.get("a"), Some("recreated".into()));
     }
@@ -164,11 +168,11 @@ mod tests {
     fn a_late_answer_does_not_revive_a_deleted_object() {
         let mut store = store(&[]);
         let epoch = store.epoch();
-        store.watched("a", 5, Some("n1"));
+        store.watched("a", 5, Some("n1".into()));
         store.watched("a", 6, None);
-        assert_eq!(store.answered(epoch, "a", 5, Some("n1")), None);
+        assert_eq!(store.answered(epoch, "a", 5, Some("n1".into())), None);
         store.start_list();
         store.finish_list();
-        assert_eq!(store.answered(epoch, "a", 5, Some("n1")), None);
+        assert_eq!(store.answered(epoch, "a", 5, Some("n1".into())), None);
     }
 }

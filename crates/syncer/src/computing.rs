@@ -15,7 +15,7 @@ use kubeocean_translate::{
     endpoints::{API, DNS, Mirrored, Targets},
     json, names,
     node::Vnode,
-    pod::VirtualPod,
+    pod::{PackedVirtual, VirtualPod},
 };
 
 use crate::nodes::companions::CsiNode;
@@ -26,7 +26,7 @@ pub struct Computing {
     /// Every node with our prefix. Ours are indexed by their worker node and by [`port_key`].
     pub vnodes: Cache<Vnode>,
     /// Every pod on such a node, indexed by that node and by each object that it names.
-    pub pods: Cache<VirtualPod>,
+    pub pods: Cache<PackedVirtual>,
     pub namespaces: Cache<Labels>,
     pub csi_nodes: Cache<CsiNode>,
     /// The addresses of the ready proxiers.
@@ -64,10 +64,11 @@ impl Computing {
                 vnode.node_in(&cluster_id).map(|node| vec![node.to_owned(), port_key(vnode.port)]).unwrap_or_default()
             }),
             pods: Cache::new(Objects::of::<Pod>(client), move |pod| {
-                is_on_vnode(pod.data["spec"]["nodeName"].as_str()).then(|| VirtualPod::read(pod.metadata, pod.data))?
+                is_on_vnode(pod.data["spec"]["nodeName"].as_str())
+                    .then(|| VirtualPod::read(pod.metadata, pod.data).map(PackedVirtual::of))?
             })
             .with_fields("spec.nodeName!=")
-            .indexed_by(|pod| pod.references.iter().map(ToString::to_string).chain([pod.vnode().to_owned()]).collect()),
+            .indexed_by(|pod| pod.references.iter().map(ToString::to_string).chain([pod.vnode.clone()]).collect()),
             namespaces: Cache::new(Objects::of::<Namespace>(client), |namespace| namespace.metadata.labels),
             csi_nodes: Cache::new(Objects::of::<CSINode>(client), move |node| {
                 is_of_vnode(node.metadata.name.as_deref()).then(|| CsiNode::read(node))?

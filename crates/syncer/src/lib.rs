@@ -33,6 +33,7 @@ use kubeocean_runtime::{
     binding::BindingOptions,
     client::paced,
     leader::Election,
+    metrics::before_each_scrape,
     server::{Server, ServerOptions},
 };
 
@@ -79,6 +80,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let work = async {
         let syncer = Arc::new(Syncer::new(&home, &worker, binding, &options));
         triggers::connect(&syncer);
+        let measured = syncer.clone();
+        before_each_scrape(move || metrics::refresh(&measured));
         join!(syncer.computing.follow(), syncer.worker.follow(), reconcile(&syncer));
         Ok(())
     };

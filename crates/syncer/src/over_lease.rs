@@ -21,7 +21,7 @@ impl OverLease {
         let tenants = staying.filter_map(|physical| {
             let key = physical.of.key();
             let pod = syncer.computing.pods.get(&key).filter(|pod| pod.id == physical.of && pod.is_wanted())?;
-            Some(Tenant { key, priority: pod.priority(), created: physical.created, requests: &physical.requests })
+            Some(Tenant { key, priority: pod.priority, created: physical.created, requests: &physical.requests })
         });
         let victims = Some(reclaim::over_lease(tenants.collect(), &lease)).filter(|victims| !victims.is_empty())?;
         let since = syncer.vnode_of(node).and_then(|vnode| vnode.over_lease_since()).unwrap_or(now).min(now);

@@ -4,16 +4,23 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use kube::Client;
+use kubeocean_leasing::Resources;
 use kubeocean_runtime::{Binding, Queue, events::Recorder};
 use kubeocean_translate::{
     anchor::Anchor,
     node::Vnode,
-    pod::{PhysicalPod, references::Reference},
+    pod::{PackedPhysical, references::Reference},
 };
 use parking_lot::Mutex;
 
 use crate::{
-    Options, binding::Settings, computing::Computing, ledger::Ledger, link::Link, objects::sources::Sources,
+    Options,
+    binding::Settings,
+    computing::Computing,
+    ledger::Ledger,
+    link::Link,
+    metrics::meter::{self, Meter},
+    objects::sources::Sources,
     worker::Worker,
 };
 
@@ -34,6 +41,8 @@ pub struct Syncer {
     pub events: Recorder,
     pub ledger: Ledger,
     pub sources: Sources,
+    pub lent: Meter,
+    pub used: Meter,
     pub settings: Mutex<Arc<Settings>>,
     pub memory: Mutex<Memory>,
 }
@@ -58,11 +67,13 @@ pub struct Memory {
     /// The last state of deleted vnodes, by worker node, to recreate them from.
     pub deleted_vnodes: HashMap<String, Arc<Vnode>>,
     /// The last state of deleted physical pods, by virtual pod key. It says how they ended.
-    pub deleted_physical: HashMap<String, Arc<PhysicalPod>>,
+    pub deleted_physical: HashMap<String, Arc<PackedPhysical>>,
     /// The UID and grace of deleted virtual pods that left a physical pod, by key.
     pub deleted_virtual: HashMap<String, (String, Option<i64>)>,
     /// When the worker last failed to place a pod, by worker node.
     pub placement_failures: HashMap<String, Timestamp>,
+    /// What the meter counts as lent, by worker node.
+    pub lent: HashMap<String, Resources>,
     /// The ports of vnodes that are being created, by worker node.
     pub new_vnodes: HashMap<String, u16>,
 }
@@ -93,6 +104,8 @@ impl Syncer {
             events: Recorder::start(home, "kubeocean-syncer"),
             ledger: Ledger::default(),
             sources: Sources::default(),
+            lent: Meter::new(&meter::LENT),
+            used: Meter::new(&meter::USED),
             settings: Mutex::new(Arc::new(Settings::of(&binding))),
             memory: Mutex::default(),
         }

@@ -1,13 +1,16 @@
 //! Which change wakes which queue.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use kubeocean_runtime::{Binding, Cache};
-use kubeocean_translate::{copies::Purpose, node::Vnode, pod::VirtualPod};
+use kubeocean_translate::{
+    copies::Purpose,
+    node::Vnode,
+    pod::{PackedPhysical, PackedVirtual},
+};
 
 use crate::{
     binding::Settings,
-    metrics::VNODES,
     objects::held::Held,
     state::{ONLY, Syncer},
     worker::WorkerPod,
@@ -118,7 +121,7 @@ fn unstarted_pods(syncer: &Syncer) {
         .pods
         .all()
         .iter()
-        .filter(|pod| !pod.has_started())
+        .filter(|pod| !pod.has_started)
         .for_each(|pod| syncer.queues.pods.add(pod.id.key()));
 }
 
@@ -149,14 +152,9 @@ fn vnode(syncer: &Syncer, old: Seen<Vnode>, new: Seen<Vnode>) {
             syncer.computing.pods.find(&vnode.name).iter().for_each(|pod| queues.pods.add(pod.id.key()));
         }
     }
-    if is_another {
-        let ours =
-            syncer.computing.vnodes.all().iter().filter(|vnode| vnode.node_in(&syncer.cluster_id).is_some()).count();
-        VNODES.set(&[&syncer.name], ours);
-    }
 }
 
-fn virtual_pod(syncer: &Syncer, old: Seen<VirtualPod>, new: Seen<VirtualPod>) {
+fn virtual_pod(syncer: &Syncer, old: Seen<PackedVirtual>, new: Seen<PackedVirtual>) {
     let (queues, Some(pod)) = (&syncer.queues, new.or(old)) else { return };
     queues.pods.add(pod.id.key());
     if let Some(gone) = old.filter(|old| new.is_none_or(|new| new.id != old.id)) {
@@ -165,10 +163,10 @@ fn virtual_pod(syncer: &Syncer, old: Seen<VirtualPod>, new: Seen<VirtualPod>) {
             syncer.memory.lock().deleted_virtual.insert(gone.id.key(), (gone.id.uid.clone(), gone.deletion_grace));
         }
     }
-    let stage = |pod: &Arc<VirtualPod>| (pod.id.uid.clone(), pod.is_finished(), pod.deletion_grace);
+    let stage = |pod: &Arc<PackedVirtual>| (pod.id.uid.clone(), pod.is_finished(), pod.deletion_grace);
     for changed in old.into_iter().chain(new).filter(|_| old.map(stage) != new.map(stage)) {
-        if let Some(node) = syncer.node_behind(changed.vnode()) {
-            if crate::nodes::companions::is_placeholder(changed) {
+        if let Some(node) = syncer.node_behind(&changed.vnode) {
+            if changed.is_placeholder {
                 queues.companions.add(node.clone());
             }
             queues.nodes.add(node);
@@ -184,6 +182,13 @@ fn worker_pod(syncer: &Syncer, old: Seen<WorkerPod>, new: Seen<WorkerPod>) {
     }
     let [old_share, new_share] =
         [old_physical, new_physical].map(|pod| pod.map(|pod| (&pod.uid, &pod.requests, pod.is_finished())));
+    if old_share != new_share {
+        let meter = |pod: &PackedPhysical, old, new| {
+            syncer.used.change(&[&syncer.name, &pod.of.namespace], old, new, Instant::now())
+        };
+        old_physical.filter(|pod| !pod.is_finished()).inspect(|pod| meter(pod, Some(&pod.requests), None));
+        new_physical.filter(|pod| !pod.is_finished()).inspect(|pod| meter(pod, None, Some(&pod.requests)));
+    }
     for changed in old.into_iter().chain(new) {
         match &**changed {
             WorkerPod::Owners { node: name, host_ports, .. } => {

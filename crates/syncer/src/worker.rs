@@ -19,7 +19,7 @@ use kubeocean_translate::{
         WorkerNode,
         host_ports::{self, HostPort},
     },
-    pod::{self, PhysicalPod, references::Kind},
+    pod::{self, PackedPhysical, PhysicalPod, references::Kind},
 };
 use tokio::sync::watch;
 
@@ -54,7 +54,7 @@ pub enum WorkerPod {
         requests: Resources,
         host_ports: Vec<HostPort>,
     },
-    Leased(Arc<PhysicalPod>),
+    Leased(Arc<PackedPhysical>),
 }
 
 impl WorkerPod {
@@ -62,7 +62,7 @@ impl WorkerPod {
         let physical = PhysicalPod::read(&pod.metadata, &pod.data, binding_uid);
         // Anyone who can create a pod in the worker can give it our marks, but not in the mount namespace.
         if let Some(physical) = physical.filter(|physical| physical.namespace == mount_namespace) {
-            return Some(Self::Leased(Arc::new(physical)));
+            return Some(Self::Leased(Arc::new(PackedPhysical::of(physical))));
         }
         let (spec, status) = (&pod.data["spec"], &pod.data["status"]);
         let node = spec["nodeName"].as_str().filter(|_| !pod::is_finished(status))?.to_owned();
@@ -76,7 +76,7 @@ impl WorkerPod {
         }
     }
 
-    pub fn leased(&self) -> Option<&Arc<PhysicalPod>> {
+    pub fn leased(&self) -> Option<&Arc<PackedPhysical>> {
         match self {
             Self::Owners { .. } => None,
             Self::Leased(physical) => Some(physical),
@@ -183,11 +183,11 @@ impl Worker {
     }
 
     /// The physical pods on a node, or of the virtual pods with a key.
-    pub fn physical_pods(&self, node_or_key: &str) -> Vec<Arc<PhysicalPod>> {
+    pub fn physical_pods(&self, node_or_key: &str) -> Vec<Arc<PackedPhysical>> {
         self.pods.find(node_or_key).iter().filter_map(|pod| pod.leased().cloned()).collect()
     }
 
-    pub fn physical_pod(&self, of: &pod::PodId) -> Option<Arc<PhysicalPod>> {
+    pub fn physical_pod(&self, of: &pod::PodId) -> Option<Arc<PackedPhysical>> {
         self.physical_pods(&of.key()).into_iter().find(|physical| physical.of == *of)
     }
 

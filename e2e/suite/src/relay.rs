@@ -99,6 +99,7 @@ impl Relay {
     pub fn start(caller: &'static str, cluster: &'static Cluster, saboteur: Arc<dyn Saboteur>) -> Self {
         let certificate = |file| CertificateDer::from_pem_file(cluster.file(file)).unwrap();
         let key = PrivateKeyDer::from_pem_file(cluster.file("api.key")).unwrap();
+        #[expect(deprecated, reason = "ring is the provider that kube uses")]
         let tls =
             rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate("api.crt")], key);
         let acceptor = TlsAcceptor::from(Arc::new(tls.unwrap()));

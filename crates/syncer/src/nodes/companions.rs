@@ -7,7 +7,7 @@ use kubeocean_runtime::{DeleteParams, Next, Object};
 use kubeocean_translate::{
     json,
     node::{Vnode, host_ports},
-    pod::VirtualPod,
+    pod::PackedVirtual,
 };
 use serde_json::{Value, json};
 
@@ -40,10 +40,6 @@ impl CsiNode {
             ),
         })
     }
-}
-
-pub fn is_placeholder(pod: &VirtualPod) -> bool {
-    pod.id.namespace == PLACEHOLDER_NAMESPACE && pod.labels.contains_key(label::HOST_PORTS)
 }
 
 pub async fn reconcile(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
@@ -89,10 +85,10 @@ async fn sync_placeholder(syncer: &Syncer, node: &str, vnode: &Vnode) -> anyhow:
     let wanted =
         host_ports::placeholder(vnode, &syncer.worker.pods.find(node).iter().flat_map(|pod| held(pod)).collect());
     let (pods, objects) = (&syncer.computing.pods, syncer.computing.pods.objects().within(PLACEHOLDER_NAMESPACE));
-    let is_wanted = |pod: &VirtualPod| {
+    let is_wanted = |pod: &PackedVirtual| {
         !pod.is_finished() && wanted.as_ref().is_some_and(|wanted| wanted["metadata"]["name"] == pod.id.name)
     };
-    let present: Vec<_> = pods.find(&vnode.name).into_iter().filter(|pod| is_placeholder(pod)).collect();
+    let present: Vec<_> = pods.find(&vnode.name).into_iter().filter(|pod| pod.is_placeholder).collect();
     // The new one first, so that ports held throughout never look free.
     if let Some(wanted) =
         wanted.as_ref().filter(|wanted| !present.iter().any(|pod| wanted["metadata"]["name"] == pod.id.name))

@@ -3,17 +3,17 @@
 pub mod companions;
 pub mod heartbeat;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use anyhow::Context;
 use jiff::Timestamp;
 use kubeocean_api::keys::taint;
-use kubeocean_leasing::standing::Standing;
+use kubeocean_leasing::{Resources, standing::Standing};
 use kubeocean_runtime::{DeleteParams, Next};
 use kubeocean_translate::{
-    json, names,
+    names,
     node::{Lending, Mirror, PLACEMENT_BACKOFF, Vnode},
-    pod::{VirtualPod, status::RESIZE_PENDING, update},
+    pod::{PackedVirtual, Phase},
 };
 
 use crate::{computing::port_key, lending::Verdict, over_lease::OverLease, state::Syncer};
@@ -33,6 +33,11 @@ pub async fn reconcile(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
     let is_unwanted = matches!(standing, Some(Standing::Withdrawn { .. })) && !is_occupied;
     let (worker_node, lease) =
         (syncer.worker.nodes.get(&node), verdict.as_ref().and_then(|verdict| verdict.lease(syncer)));
+    meter(
+        syncer,
+        &node,
+        lease.as_ref().filter(|_| verdict.as_ref().is_some_and(|verdict| verdict.obstacle().is_none())),
+    );
     let backoff = placement_backoff(syncer, &node, current.as_deref(), now);
     let lending = verdict.as_ref().map(|verdict| Lending {
         standing: verdict.standing,
@@ -67,24 +72,31 @@ pub async fn reconcile(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
     Ok(Next::at([changes_at, next_hour, eviction, backoff.map(|(_, until)| until)].into_iter().flatten().min()))
 }
 
+fn meter(syncer: &Syncer, node: &str, lent: Option<&Resources>) {
+    let counted = &mut syncer.memory.lock().lent;
+    if counted.get(node) != lent {
+        syncer.lent.change(&[&syncer.name], counted.remove(node).as_ref(), lent, Instant::now());
+        counted.extend(lent.map(|lent| (node.to_owned(), lent.clone())));
+    }
+}
+
 /// Wakes the pods that the node's standing or its free room may concern.
 fn wake_pods(syncer: &Syncer, node: &str, vnode: Option<&Vnode>, verdict: Option<&Verdict>) {
     for physical in syncer.worker.physical_pods(node).iter().filter(|physical| physical.deletion_grace.is_none()) {
         let (key, Some(verdict)) = (physical.of.key(), verdict) else { break };
-        let has_old_terms = |pod: Arc<VirtualPod>| {
-            pod.notice() != verdict.notice || update::deadline(&pod, physical, verdict.hard_deadline).is_some()
-        };
+        let ends_late = verdict.hard_deadline.is_some_and(|deadline| physical.ends_at.is_none_or(|end| deadline < end));
+        let has_old_terms = |pod: Arc<PackedVirtual>| ends_late || pod.notice != verdict.notice;
+        // A closed vnode stops the pods that the worker has yet to place, and one that is going also the finished ones.
+        let may_stop = verdict.standing != Standing::Open && physical.phase != Phase::Running;
         if verdict.standing.is_evicting() && !physical.is_finished() {
             syncer.queues.reclaims.add(key);
-        } else if verdict.standing != Standing::Open
-            || !physical.is_finished() && syncer.computing.pods.get(&key).is_some_and(has_old_terms)
-        {
+        } else if may_stop || !physical.is_finished() && syncer.computing.pods.get(&key).is_some_and(has_old_terms) {
             syncer.queues.pods.add(key);
         }
     }
     for pod in vnode.iter().flat_map(|vnode| syncer.computing.pods.find(&vnode.name)) {
-        let waits_to_grow = !json::find(&pod.status["conditions"], "type", RESIZE_PENDING).is_null();
-        if !pod.has_started() || waits_to_grow {
+        // One that has its physical pod only waits for the worker.
+        if pod.waits_to_grow || !pod.has_started && syncer.worker.physical_pod(&pod.id).is_none() {
             syncer.queues.pods.add(pod.id.key());
         }
     }
@@ -92,7 +104,7 @@ fn wake_pods(syncer: &Syncer, node: &str, vnode: Option<&Vnode>, verdict: Option
 
 /// Whether a physical pod is there or about to be, or a virtual pod still waits to hear how its own ended.
 fn is_occupied(syncer: &Syncer, node: &str, vnode: Option<&Vnode>) -> bool {
-    let awaits_ending = |pod: &VirtualPod| pod.has_started() && !pod.is_finished() || pod.deletion_grace > Some(0);
+    let awaits_ending = |pod: &PackedVirtual| pod.has_started && !pod.is_finished() || pod.deletion_grace > Some(0);
     syncer.worker.pods.any(node, |pod| pod.leased().is_some())
         || syncer.ledger.has_any_on(node)
         || vnode.is_some_and(|vnode| syncer.computing.pods.any(&vnode.name, awaits_ending))
@@ -142,7 +154,7 @@ async fn create(syncer: &Syncer, node: &str, is_occupied: bool, mirror: Mirror<'
 
 fn fresh(syncer: &Syncer, node: &str) -> anyhow::Result<Vnode> {
     let vnodes = &syncer.computing.vnodes;
-    let in_use = syncer.worker.physical_pods(node).first().map(|physical| physical.vnode.clone());
+    let in_use = syncer.worker.physical_pods(node).first().map(|physical| physical.unpack().vnode);
     let mut names = in_use.into_iter().chain(names::vnode(&syncer.cluster_id, node));
     let name = names.find(|name| vnodes.get(name).is_none()).context("every name for the vnode is taken")?;
     let memory = syncer.memory.lock();

@@ -18,8 +18,8 @@ const POD_DELAY: Duration = Duration::from_millis(250);
 pub async fn relay(syncer: &Syncer) {
     let (sender, received) = mpsc::channel(BACKLOG);
     let sender = Mutex::new(sender);
-    let watch = cache::follow_writes(&syncer.worker.events, |event| {
-        if events::is_worth_retelling(&event.data) && sender.lock().try_send(event).is_err() {
+    let watch = cache::follow_writes(&syncer.worker.events, events::WORTH_RETELLING, |event| {
+        if sender.lock().try_send(event).is_err() {
             tracing::warn!("dropped an Event of the worker: too many are waiting");
         }
     });
@@ -41,7 +41,7 @@ async fn retell(syncer: &Syncer, event: Object) {
         tokio::time::sleep(POD_DELAY).await;
     }
     let Some((pod, physical)) = find() else { return };
-    let retold = events::retell(&event.metadata, &event.data, &pod, &physical);
+    let retold = events::retell(&event.metadata, &event.data, &pod.unpack(), &physical.unpack());
     let events = Objects::of::<Event>(&syncer.computing.client).within(&pod.id.namespace);
     if let Err(error) = events.apply(json::text(&retold["metadata"]["name"]), &retold).await {
         tracing::debug!(%error, "cannot retell an Event");

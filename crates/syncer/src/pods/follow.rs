@@ -5,6 +5,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use kubeocean_leasing::admission::{self, Fit, Occupancy};
 use kubeocean_runtime::{ApiError, Next};
+use kubeocean_translate::json;
 use kubeocean_translate::pod::{
     PhysicalPod, VirtualPod, lifecycle,
     physical::Translated,
@@ -17,6 +18,7 @@ use super::{back_off, tokens, write};
 use crate::{
     ledger,
     lending::Verdict,
+    metrics,
     objects::{copies, endpoints},
     state::Syncer,
 };
@@ -59,6 +61,11 @@ pub async fn follow(
     }
     let notice = if is_live { verdict.notice } else { pod.notice() };
     if write(syncer, pod, status.with_notice(notice)).await? {
+        if pod.status["phase"] == "Pending" && physical.status["phase"] == "Running" {
+            let bound =
+                json::read_time(&json::find(&pod.status["conditions"], "type", "PodScheduled")["lastTransitionTime"]);
+            metrics::observe_start(syncer, now.duration_since(bound.unwrap_or(pod.created)).as_secs_f64());
+        }
         if is_rejected {
             back_off(syncer, &physical.node, now);
         }

@@ -7,8 +7,6 @@ mod start;
 mod stop;
 mod tokens;
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use kubeocean_runtime::{ApiError, Next};
 use kubeocean_translate::pod::{
@@ -31,14 +29,14 @@ pub async fn reconcile(syncer: &Syncer, key: String) -> anyhow::Result<Next> {
         ledger::release(syncer, &key);
     }
 
-    if pod.as_ref().is_some_and(|pod| pod.is_reclaimed() && pod.deletion_grace.is_none()) {
+    if pod.as_ref().is_some_and(|pod| pod.is_reclaimed && pod.deletion_grace.is_none()) {
         syncer.queues.reclaims.add(key.clone());
     }
 
     let orphans_stopped = stop::orphans(syncer, &key, &orphans).await;
     let next = match (&pod, physical) {
-        (Some(pod), Some(physical)) => with_physical(syncer, pod, physical).await,
-        (Some(pod), None) => without_physical(syncer, pod, !orphans.is_empty()).await,
+        (Some(pod), Some(physical)) => with_physical(syncer, &pod.unpack(), &physical.unpack()).await,
+        (Some(pod), None) => without_physical(syncer, &pod.unpack(), !orphans.is_empty()).await,
         (None, _) => {
             syncer.memory.lock().deleted_physical.remove(&key);
             Ok(Next::ON_CHANGE)
@@ -83,8 +81,8 @@ async fn with_physical(syncer: &Syncer, pod: &VirtualPod, physical: &PhysicalPod
 
 async fn without_physical(syncer: &Syncer, pod: &VirtualPod, has_predecessor: bool) -> anyhow::Result<Next> {
     let key = pod.id.key();
-    let last: Option<Arc<PhysicalPod>> =
-        syncer.memory.lock().deleted_physical.get(&key).filter(|last| last.of == pod.id).cloned();
+    let packed = syncer.memory.lock().deleted_physical.get(&key).filter(|last| last.of == pod.id).cloned();
+    let last = packed.as_ref().map(|packed| packed.unpack());
     let has_run = pod.has_started() || last.as_ref().is_some_and(|last| last.has_started());
     let skipped = lifecycle::skipped(pod, &syncer.own_namespace, syncer.settings().spec.running_daemonset_by_default)
         .filter(|_| !has_run);
@@ -98,7 +96,7 @@ async fn without_physical(syncer: &Syncer, pod: &VirtualPod, has_predecessor: bo
         _ if syncer.link.is_down() && skipped.is_none() => return Ok(Next::ON_CHANGE),
         _ if has_run || !pod.is_wanted() => {
             ledger::release(syncer, &key);
-            stop::conclude(syncer, pod, last.as_deref(), skipped.is_some()).await?;
+            stop::conclude(syncer, pod, last.as_ref(), skipped.is_some()).await?;
             Next::ON_CHANGE
         }
         None => Next::ON_CHANGE,
@@ -106,7 +104,7 @@ async fn without_physical(syncer: &Syncer, pod: &VirtualPod, has_predecessor: bo
     };
     // Only the one that was dealt with: a new physical pod may have come and gone meanwhile.
     let deleted = &mut syncer.memory.lock().deleted_physical;
-    if deleted.get(&key).is_some_and(|present| present.of != pod.id || Some(present) == last.as_ref()) {
+    if deleted.get(&key).is_some_and(|present| present.of != pod.id || Some(present) == packed.as_ref()) {
         deleted.remove(&key);
     }
     Ok(next)

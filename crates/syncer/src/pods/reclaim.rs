@@ -20,9 +20,11 @@ use crate::{lending::Verdict, metrics::RECLAIMS, over_lease::OverLease, state::S
 const MARKING: Duration = Duration::from_secs(1);
 
 pub async fn reconcile(syncer: &Syncer, key: String) -> anyhow::Result<Next> {
-    let (now, Some(pod)) = (Timestamp::now(), syncer.computing.pods.get(&key)) else { return Ok(Next::ON_CHANGE) };
+    let (now, Some(pod)) = (Timestamp::now(), syncer.computing.pods.get(&key).map(|pod| pod.unpack())) else {
+        return Ok(Next::ON_CHANGE);
+    };
     let running = syncer.worker.physical_pod(&pod.id).filter(|physical| !physical.is_finished());
-    let running = running.map(|physical| (Verdict::on(syncer, &physical.node, now), physical));
+    let running = running.map(|physical| (Verdict::on(syncer, &physical.node, now), physical.unpack()));
     let marked = match running.as_ref().and_then(|(verdict, physical)| cause(syncer, &pod, physical, verdict, now)) {
         _ if pod.is_reclaimed() && pod.deletion_grace.is_none() => Ok(()),
         Some(why) => mark(syncer, &pod, why, now).await,

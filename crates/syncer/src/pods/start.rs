@@ -8,6 +8,7 @@ use kubeocean_leasing::admission::Fit;
 use kubeocean_runtime::{ApiError, Next};
 use kubeocean_translate::{
     anchor::Anchor,
+    node::host_ports,
     pod::{
         VirtualPod, metadata,
         physical::{Placement, Translated},
@@ -20,7 +21,6 @@ use crate::{
     ledger,
     lending::Verdict,
     metrics::{CREATE_ATTEMPTS, CREATE_ERRORS, CREATED},
-    nodes::companions,
     objects::{copies, endpoints},
     state::Syncer,
 };
@@ -66,7 +66,7 @@ pub async fn start(
     has_predecessor: bool,
 ) -> anyhow::Result<Next> {
     let outcome = match skipped {
-        Some(_) if companions::is_placeholder(pod) => Err(Halt::Pause),
+        Some(_) if host_ports::is_placeholder(pod) => Err(Halt::Pause),
         Some(why) => Err(wait("Skipped", why)),
         None if has_predecessor || !syncer.link.is_up() => Err(Halt::Pause),
         None => launch(syncer, pod, node).await,
@@ -106,7 +106,7 @@ struct Admitted {
 }
 
 async fn launch(syncer: &Syncer, pod: &VirtualPod, node: &str) -> Result<(), Halt> {
-    admit(syncer, pod, node)?;
+    let admitted = admit(syncer, pod, node, None)?;
     let copied = try_join_all(pod.references.iter().map(|reference| copies::sync(syncer, reference)));
     let (obstacles, _) = try_join!(copied, tokens::keep_fresh(syncer, pod))?;
     if let Some(obstacle) = obstacles.into_iter().flatten().next() {
@@ -117,11 +117,12 @@ async fn launch(syncer: &Syncer, pod: &VirtualPod, node: &str) -> Result<(), Hal
     let current =
         syncer.computing.pods.get(&pod.id.key()).filter(|current| current.id == pod.id && current.is_wanted());
     let is_free = syncer.worker.physical_pods(&pod.id.key()).is_empty();
-    current.filter(|current| is_free && !current.has_started()).ok_or(Halt::Pause)?;
-    create(syncer, pod, node, &admit(syncer, pod, node)?).await
+    current.filter(|current| is_free && !current.has_started).ok_or(Halt::Pause)?;
+    create(syncer, pod, node, &admit(syncer, pod, node, Some(admitted))?).await
 }
 
-fn admit(syncer: &Syncer, pod: &VirtualPod, node: &str) -> Result<Admitted, Halt> {
+/// `earlier` saves translating the pod again.
+fn admit(syncer: &Syncer, pod: &VirtualPod, node: &str, earlier: Option<Admitted>) -> Result<Admitted, Halt> {
     let verdict = Verdict::on(syncer, node, Timestamp::now());
     if let Some(why) = verdict.obstacle() {
         return Err(wait("VnodeClosed", format!("Waiting for the vnode to open: {why}")));
@@ -137,7 +138,10 @@ fn admit(syncer: &Syncer, pod: &VirtualPod, node: &str) -> Result<Admitted, Halt
         return Err(wait("NamespaceNotSelected", message));
     }
     let routes = endpoints::routes(syncer).map_err(|message| wait("FailedCreatePod", message))?;
-    let translated = Translated::new(pod, node, anchor.allows_storage, &routes, &syncer.cluster_domain);
+    let translated = match earlier.filter(|earlier| earlier.anchor == anchor) {
+        Some(earlier) => Ok(earlier.translated),
+        None => Translated::new(pod, node, anchor.allows_storage, &routes, &syncer.cluster_domain),
+    };
     let enforces_limits = verdict.terms().is_some_and(|terms| terms.enforces_limits);
     let translated = translated.and_then(|translated| translated.limited(enforces_limits));
     let translated = translated.map_err(|refusal| wait("Unsupported", refusal))?;

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use jiff::Timestamp;
 use kubeocean_runtime::DeleteParams;
 use kubeocean_translate::pod::{
-    PhysicalPod, VirtualPod, lifecycle,
+    PackedPhysical, PhysicalPod, VirtualPod, lifecycle,
     status::{RECLAIMED, Status},
 };
 
@@ -38,7 +38,7 @@ pub async fn delete_virtual(syncer: &Syncer, pod: &VirtualPod, grace: i64) -> an
 }
 
 /// Stops physical pods whose virtual pod is gone.
-pub async fn orphans(syncer: &Syncer, key: &str, orphans: &[Arc<PhysicalPod>]) -> anyhow::Result<()> {
+pub async fn orphans(syncer: &Syncer, key: &str, orphans: &[Arc<PackedPhysical>]) -> anyhow::Result<()> {
     if orphans.is_empty() {
         syncer.memory.lock().deleted_virtual.remove(key);
     }
@@ -53,7 +53,7 @@ pub async fn orphans(syncer: &Syncer, key: &str, orphans: &[Arc<PhysicalPod>]) -
             );
         }
         let verdict = Verdict::on(syncer, &orphan.node, Timestamp::now());
-        delete_physical(syncer, orphan, seen.and_then(|(_, grace)| grace), &verdict).await?;
+        delete_physical(syncer, &orphan.unpack(), seen.and_then(|(_, grace)| grace), &verdict).await?;
     }
     Ok(())
 }

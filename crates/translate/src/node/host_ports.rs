@@ -5,11 +5,11 @@
 
 use std::collections::BTreeSet;
 
-use kubeocean_api::keys::label;
+use kubeocean_api::{keys::label, names::PLACEHOLDER_NAMESPACE};
 use serde_json::{Value, json};
 
 use super::Vnode;
-use crate::{json, names};
+use crate::{json, names, pod::VirtualPod};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HostPort {
@@ -61,6 +61,10 @@ pub fn placeholder(vnode: &Vnode, ports: &BTreeSet<HostPort>) -> Option<Value> {
         },
     });
     (!ports.is_empty()).then_some(placeholder)
+}
+
+pub fn is_placeholder(pod: &VirtualPod) -> bool {
+    pod.id.namespace == PLACEHOLDER_NAMESPACE && pod.labels.contains_key(label::HOST_PORTS)
 }
 
 #[cfg(test)]

@@ -128,6 +128,10 @@ impl Vnode {
         }
     }
 
+    pub fn lease(&self) -> &Resources {
+        &self.allocatable
+    }
+
     pub fn over_lease_since(&self) -> Option<Timestamp> {
         self.annotated_time(annotation::OVER_LEASE_SINCE)
     }

@@ -6,10 +6,8 @@ use serde_json::{Value, json};
 use super::{PhysicalPod, VirtualPod, status::in_virtual_names};
 use crate::{json, names};
 
-/// The virtual pod has its own `Scheduled`.
-pub fn is_worth_retelling(event: &Value) -> bool {
-    event["involvedObject"]["kind"] == "Pod" && event["reason"] != "Scheduled"
-}
+/// The field selector of those worth retelling. The virtual pod has its own `Scheduled`.
+pub const WORTH_RETELLING: &str = "involvedObject.kind=Pod,reason!=Scheduled";
 
 /// Its name follows from the original's, so a repeat updates the count.
 pub fn retell(metadata: &ObjectMeta, event: &Value, pod: &VirtualPod, physical: &PhysicalPod) -> Value {

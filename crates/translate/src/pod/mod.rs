@@ -9,6 +9,7 @@ mod hostname;
 pub mod lifecycle;
 pub mod metadata;
 pub mod network;
+mod packed;
 pub mod physical;
 pub mod references;
 pub mod status;
@@ -16,6 +17,7 @@ pub mod tokens;
 pub mod update;
 mod views;
 
+pub use packed::{PackedPhysical, PackedVirtual, Phase};
 pub use views::{PhysicalPod, PodId, VirtualPod, is_finished};
 
 const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];

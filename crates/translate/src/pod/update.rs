@@ -87,8 +87,7 @@ pub fn pod(wanted: &Translated, physical: &PhysicalPod, were_resized: bool) -> O
 
 /// The patch that brings the deadline forward, if the pod's own or the lease's is earlier. It can never move back.
 pub fn deadline(pod: &VirtualPod, physical: &PhysicalPod, ends_at: Option<Timestamp>) -> Option<Value> {
-    let start = json::read_time(&physical.status["startTime"]).unwrap_or(physical.created);
-    let seconds = bounds::deadline(&pod.spec, start, ends_at)?;
+    let seconds = bounds::deadline(&pod.spec, physical.start(), ends_at)?;
     let is_earlier = physical.deadline.is_none_or(|present| seconds < present);
     is_earlier.then(|| json!({ "metadata": { "uid": physical.uid }, "spec": { "activeDeadlineSeconds": seconds } }))
 }

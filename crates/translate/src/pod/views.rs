@@ -127,10 +127,6 @@ impl VirtualPod {
         disruption["status"] == "True" && disruption["reason"] == status::RECLAIMED
     }
 
-    pub fn priority(&self) -> i64 {
-        self.spec["priority"].as_i64().unwrap_or_default()
-    }
-
     pub fn has_container(&self, name: &str) -> bool {
         CONTAINER_LISTS.iter().any(|list| !json::find(&self.spec[list], "name", name).is_null())
     }
@@ -198,6 +194,11 @@ impl PhysicalPod {
 
     pub fn has_started(&self) -> bool {
         has_started(&self.status)
+    }
+
+    /// What its deadline counts from, as far as that is known.
+    pub(super) fn start(&self) -> Timestamp {
+        json::read_time(&self.status["startTime"]).unwrap_or(self.created)
     }
 
     pub fn is_limited(&self) -> bool {

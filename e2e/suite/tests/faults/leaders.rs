@@ -17,8 +17,9 @@ fn pair(world: &World, timing: [&str; 3]) -> [Process; 2] {
     world.keep_syncer(false);
     let lease = format!("{SYSTEM}/{}", FIRST.deployment(SYNCER));
     ["leader", "standby"].map(|name| {
-        let flags =
-            ["identity", "lease-duration", "renew-deadline", "retry-period"].iter().zip([name].iter().chain(&timing));
+        let flags = ["identity", "lease-duration", "renew-deadline", "retry-period"]
+            .iter()
+            .zip([name].into_iter().chain(timing));
         let flags = flags.map(|(flag, value)| format!("--leader-election-{flag}={value}")).collect();
         let process = Process::start(name, &local::binary(), &[world.syncer_arguments(name), flags].concat());
         COMPUTING.until("leases", &lease, |lease| lease["spec"]["holderIdentity"] == "leader");

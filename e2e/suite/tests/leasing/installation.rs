@@ -133,7 +133,7 @@ fn every_server_has_probes_metrics_and_json_logs() {
             // How every token of a ServiceAccount begins.
             assert!(!log.contains("eyJhbGci"));
         }
-        let leads = |pod: &&Value| fetch(pod, 8080, "metrics").contains("kubeocean_leader 1");
+        let leads = |pod: &&Value| fetch(pod, 8080, "metrics").contains("\nkubeocean_leader 1");
         eventually_eq!(pods.iter().filter(leads).count(), leaders);
     }
 }

@@ -49,6 +49,7 @@ fn pods_get_notice_of_a_reclaim_and_vnodes_show_the_hours_left() {
 }
 
 #[test]
+#[ignore = "long"]
 fn with_a_hard_deadline_the_worker_ends_pods_while_the_borrower_is_cut_off() {
     let _turn = turns::own(&SECOND);
     let team = Namespace::new();

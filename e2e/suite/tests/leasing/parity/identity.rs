@@ -62,7 +62,8 @@ fn every_kind_of_container_learns_of_the_virtual_pod() {
 
 #[test]
 fn any_legal_name_gives_the_same_host_name() {
-    let long = format!("{}-{}", "a".repeat(62), "b".repeat(190));
+    // About the longest for which a real node can make its log folder.
+    let long = format!("{}-{}", "a".repeat(62), "b".repeat(120));
     let cases = [
         (long.as_str(), "{}"),
         ("with.dots.in-it", "{}"),

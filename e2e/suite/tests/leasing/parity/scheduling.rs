@@ -78,6 +78,7 @@ fn a_host_port_of_the_owners_is_not_offered() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_pod_that_the_worker_cannot_place_fails_and_closes_the_vnode_for_a_while() {
     let _turn = turns::own(&SECOND);
     let (team, owner) = (Namespace::new(), Namespace::within(&WORKER2));

@@ -109,8 +109,10 @@ fn attach_run_and_debug_work() {
             format!("{protocol}\n")
         );
 
-        let debug = kubectl(&format!("debug app -qi --profile baseline --target main --image {IMAGE} -- sh"));
-        assert_eq!(debug.input("cat /proc/1/comm; exit\n").succeeds(), "cat\n");
+        let mut debug =
+            kubectl(&format!("debug app -qi --profile baseline --target main --image {IMAGE} -- sh")).start();
+        debug.send("cat /proc/1/comm");
+        assert_eq!(debug.line(), "cat");
     });
 }
 

@@ -1,0 +1,64 @@
+//! The benchmark. `hack/bench.sh` starts a lab for it, and `docs/performance.md` has the method and the results.
+
+#![expect(clippy::unwrap_used, reason = "a run that cannot measure must stop")]
+
+mod bare;
+mod counters;
+mod fleet;
+mod observer;
+mod pods;
+mod report;
+mod standing;
+mod streams;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+use crate::{fleet::Fleet, report::Report};
+
+#[derive(Parser)]
+struct Options {
+    #[arg(long, default_value = "small")]
+    size: Size,
+    /// Also write the figures to this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// A shell command that runs another syncer. It gets KUBECONFIG and CLUSTER_BINDING_NAME.
+    #[arg(long, value_name = "COMMAND")]
+    syncer: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Size {
+    /// 100 vnodes, 1,000 leased pods and 2,000 of the owner's
+    Small,
+    /// Ten times that
+    Full,
+    /// 200 MB through exec and logs, on real kubelets
+    Streams,
+}
+
+fn main() {
+    let (options, mut report) = (Options::parse(), Report::default());
+    match options.size {
+        Size::Streams => streams::measure(&mut report),
+        size => {
+            let mut fleet = Fleet::start(options.syncer);
+            standing::tutorial(&mut fleet, &mut report);
+            fleet.grow(if size == Size::Full { 1000 } else { 100 });
+            pods::burst(&fleet, &mut report);
+            pods::latency(&fleet, &mut report);
+            standing::idle(&fleet, &mut report);
+            standing::window_edge(&fleet, &mut report);
+            standing::unrelated_secrets(&fleet, &mut report);
+            standing::relist(&fleet, &mut report);
+            standing::restart(&mut fleet, &mut report);
+            pods::removal(&fleet, &mut report);
+        }
+    }
+    print!("\n{report}");
+    if let Some(file) = options.json {
+        std::fs::write(file, serde_json::to_string_pretty(&report).unwrap()).unwrap();
+    }
+}

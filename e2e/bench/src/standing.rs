@@ -1,0 +1,147 @@
+//! What the servers cost between pods: memory, idling, a window's edge, and restarts.
+
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use jiff::{SignedDuration, Timestamp};
+use kubeocean_e2e::{
+    cluster::RUNTIME,
+    install::{FIRST, MOUNT, POLICY, SYSTEM},
+    prelude::*,
+};
+
+use crate::{
+    counters::{self, Calls},
+    fleet::{self, Fleet, TEAM},
+    observer::Seen,
+    report::{Report, progress},
+};
+
+const MARKERS: usize = 20;
+
+fn resident(pid: u32) -> f64 {
+    counters::memory(pid, "VmRSS")
+}
+
+pub fn tutorial(fleet: &mut Fleet, report: &mut Report) {
+    progress("The tutorial's size");
+    let lease = format!("{SYSTEM}/{}", FIRST.deployment("syncer"));
+    let holder = || COMPUTING.get("leases", &lease)["spec"]["holderIdentity"].text().to_owned();
+    let (leader, standby) = (holder(), fleet.start_syncer());
+    let pod = merged(
+        fleet::pod("hello", &FIRST.vnode("node1"), 0),
+        yaml("spec: {volumes: null, containers: [{volumeMounts: null}]}"),
+    );
+    fleet.computing.flood("POST", 1, |_| (format!("/api/v1/namespaces/{TEAM}/pods"), pod.clone()));
+    fleet.observer.until(Seen::Running, "hello", 1);
+    for (name, pid) in
+        [("syncer", fleet.syncer_pid()), ("manager", fleet.manager.0.id()), ("proxier", fleet.proxier.0.id())]
+    {
+        report.at_most(&format!("Tutorial: {name} resident"), resident(pid), "MiB", 20.0);
+    }
+
+    let (stopping, started) = (fleet.syncer.replace(standby).unwrap(), Instant::now());
+    stopping.signal("TERM");
+    eventually!(![leader.as_str(), ""].contains(&holder().as_str()));
+    report.at_most("Hand-over after a clean stop", started.elapsed().as_secs_f64(), "s", 2.0);
+}
+
+pub fn idle(fleet: &Fleet, report: &mut Report) {
+    const PERIOD: Duration = Duration::from_secs(20);
+    progress("Idling");
+    let (calls, cpu) = (Calls::so_far(), counters::cpu(fleet.syncer_pid()));
+    std::thread::sleep(PERIOD);
+    report.note("Idle: syncer CPU", (counters::cpu(fleet.syncer_pid()) - cpu) / PERIOD.as_secs_f64() * 1000.0, "mCPU");
+    let calls = Calls::since(calls);
+    report.at_most("Idle: writes in 20 s, Leases aside", calls.writes + calls.statuses, "", 0.0);
+}
+
+pub fn window_edge(fleet: &Fleet, report: &mut Report) {
+    progress("A window's edge");
+    let bare = fleet.computing.flood("PATCH", fleet.nodes, |index| {
+        (
+            format!("/api/v1/nodes/{}", FIRST.vnode(&format!("n{index}"))),
+            json!({ "metadata": { "labels": { "bare": "yes" } } }),
+        )
+    });
+    // Far enough away for the vnodes to have taken in the new policy.
+    let lead = 5 + (bare * 3.0) as i64;
+    let end = Timestamp::from_second((Timestamp::now().as_second() + lead) / 60 * 60 + 60).unwrap();
+    let edge = Instant::now() + end.duration_since(Timestamp::now()).unsigned_abs();
+    let minute = |before: i64| (end - SignedDuration::from_mins(before)).strftime("%H:%M").to_string();
+    let policy = json!({ "resourceLimits": null, "forceReclaim": false });
+    FIRST.set_policy(merged(policy.clone(), json!({ "timeWindows": [{ "start": minute(60), "end": minute(1) }] })));
+
+    let last = fleet.observer.until(Seen::VnodeClosed, "", fleet.nodes + FIRST.nodes.len());
+    let first = fleet.observer.times(Seen::VnodeClosed, "").into_values().min().unwrap();
+    report.at_most("Window edge: first taint", (first - edge).as_secs_f64(), "s", 1.0);
+    report.against("Window edge: last taint", (last - edge).as_secs_f64(), "s", bare, 1.5);
+    FIRST.set_policy(policy);
+    WORKER.until("resourceleasingpolicies", POLICY, |policy| policy.phase() == "Active");
+    eventually_eq!(COMPUTING.names("nodes", "", "kubeocean.io/lease-hours-left=0").len(), 0);
+}
+
+pub fn unrelated_secrets(fleet: &Fleet, report: &mut Report) {
+    let count = fleet.leased_pods();
+    progress(&format!("{count} unrelated Secrets"));
+    let before = resident(fleet.syncer_pid());
+    fleet.computing.flood("POST", count, |index| {
+        let secret =
+            json!({ "metadata": { "name": format!("unrelated-{index}") }, "data": { "key": "c2VjcmV0".repeat(256) } });
+        ("/api/v1/namespaces/default/secrets".to_owned(), secret)
+    });
+    report.at_most("Syncer growth with unrelated Secrets", resident(fleet.syncer_pid()) - before, "MiB", 1.0);
+}
+
+/// A restarted API server turns old watches away, so the syncer lists the worker again with its caches full.
+pub fn relist(fleet: &Fleet, report: &mut Report) {
+    progress("Restarting the worker's API server");
+    lab::control("stop-api worker");
+    lab::control("start-api worker");
+    eventually!(Calls::so_far().lists >= (fleet.nodes * 30 / 500) as f64);
+    fleet.computing.flood("POST", 1, |index| fleet.leased("relisted-", index));
+    fleet.observer.until(Seen::Running, "relisted-", 1);
+    report.at_most(
+        "Syncer peak resident, a relist included",
+        counters::memory(fleet.syncer_pid(), "VmHWM"),
+        "MiB",
+        128.0,
+    );
+    report.at_most("Proxier peak resident", counters::memory(fleet.proxier.0.id(), "VmHWM"), "MiB", 64.0);
+    report.note("Manager peak resident", counters::memory(fleet.manager.0.id(), "VmHWM"), "MiB");
+}
+
+/// Pods that were bound while it was down show when it is in step again.
+pub fn restart(fleet: &mut Fleet, report: &mut Report) {
+    progress("Restarting the syncer");
+    let mounted = |resource| format!("/api/v1/namespaces/{MOUNT}/{resource}");
+    let lists = [
+        (&fleet.computing, "/api/v1/pods".to_owned()),
+        (&fleet.computing, "/api/v1/nodes".to_owned()),
+        (&fleet.worker, "/api/v1/pods".to_owned()),
+        (&fleet.worker, "/api/v1/nodes".to_owned()),
+        (&fleet.worker, mounted("secrets")),
+        (&fleet.worker, mounted("configmaps")),
+    ];
+    let started = Instant::now();
+    RUNTIME.block_on(join_all(lists.iter().map(|(client, path)| client.list(path))));
+    let bare = started.elapsed().as_secs_f64();
+
+    let mut stopping = fleet.syncer.take().unwrap();
+    stopping.signal("TERM");
+    eventually!(stopping.ending().is_some());
+    fleet.computing.flood("POST", MARKERS, |index| fleet.leased("marker-", index));
+    let calls = Calls::so_far();
+    fleet.syncer = Some(fleet.start_syncer());
+    let started = Instant::now();
+    let in_step = fleet.observer.until(Seen::Created, "marker-", MARKERS);
+    report.against("Restart: in step", (in_step - started).as_secs_f64(), "s", bare, 2.0);
+    fleet.observer.until(Seen::Running, "marker-", MARKERS);
+    let calls = Calls::since(calls);
+    report.at_most(
+        "Restart: writes, Leases and new pods aside",
+        calls.writes + calls.statuses - (MARKERS * 4) as f64,
+        "",
+        0.0,
+    );
+}

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Measures the release build in a lab of its own. docs/performance.md has the method.
+set -euo pipefail
+# shellcheck source=hack/tools.sh
+source "$(dirname "${BASH_SOURCE[0]}")/tools.sh"
+
+usage() {
+  cat <<TEXT
+usage: hack/bench.sh [--size small|full|streams] [--json FILE] [--syncer COMMAND]
+
+  small     100 vnodes, 1,000 leased pods and 2,000 of the owner's, with simulated kubelets (the default)
+  full      ten times that; needs about 16 GiB of memory
+  streams   200 MB through exec and logs, with real kubelets; needs root
+  COMMAND   runs another syncer, with KUBECONFIG, WORKER_KUBECONFIG and CLUSTER_BINDING_NAME set
+TEXT
+}
+
+case " $* " in *" -h "* | *" --help "*) usage && exit ;; esac
+
+export KUBEOCEAN_PROFILE=release KUBEOCEAN_LAB=$KUBEOCEAN_CACHE/bench-$$ KUBEOCEAN_PATIENCE_SECONDS=900
+need_tools control-plane
+progress "Building the benchmark"
+bench=$(built_binary build --locked --release -p kubeocean-simulator -p kubeocean-bench)
+folder=$(dirname "$bench")
+"$folder/kubeocean-bench" "$@" --help >/dev/null || { usage >&2 && exit 2; }
+image=$("$KUBEOCEAN_ROOT/hack/image.sh")
+export KUBEOCEAN_SIMULATOR=$folder/kubeocean-simulator KUBEOCEAN_BINARY=$folder/kubeocean
+progress "The image is $(gzip -c "$image" | wc -c) bytes compressed (target: at most 15 MB)"
+
+if [[ "$*" =~ --size[=\ ]streams ]]; then
+  # shellcheck disable=SC2016 # for the inner shell
+  exec "$KUBEOCEAN_ROOT/e2e/lab/lab.sh" run -- bash -c '"$0" load "$1" && exec "${@:2}"' \
+    "$KUBEOCEAN_ROOT/e2e/lab/lab.sh" "$image" "$folder/kubeocean-bench" "$@"
+fi
+exec "$KUBEOCEAN_ROOT/e2e/lab/lab.sh" run --simulated -- "$folder/kubeocean-bench" "$@"
