@@ -53,17 +53,34 @@ spec:
                 maxLength: 256
                 minLength: 1
                 type: string
+              enforceLimits:
+                description: >-
+                  Gives new leased pods CPU and memory limits equal to their requests, and
+                  refuses those without requests.
+                type: boolean
+              evictOverLease:
+                description: >-
+                  When a node's lease falls below what is used, evicts the lowest-priority,
+                  newest pods until the rest fit.
+                type: boolean
               forceReclaim:
                 description: >-
                   Evicts leased pods outside the windows. Without it they run until they finish
                   or are preempted.
                 type: boolean
               gracefulReclaimPeriodSeconds:
-                description: "With `forceReclaim`, how long pods keep running after a window ends. Default: 0."
+                description: |-
+                  How long pods keep running after a window ends with `forceReclaim`, or after the lease has shrunk with
+                  `evictOverLease`. Default: 0.
                 format: int32
                 minimum: 0.0
                 nullable: true
                 type: integer
+              hardDeadline:
+                description: |-
+                  Has this cluster's own kubelets end leased pods at the forced reclaim, even if the borrower is gone. Implies
+                  `forceReclaim`. A running pod's deadline can never be put off again.
+                type: boolean
               maxTerminationGraceSeconds:
                 description: "The longest that a leased pod may take to stop, whatever it asks for. Default: 120."
                 format: int32
@@ -183,6 +200,14 @@ spec:
                     type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              reclaimNoticeSeconds:
+                description: |-
+                  This long before a forced reclaim, vnodes close to new pods, and each pod gets an Event and the annotation
+                  `kubeocean.io/reclaim-at`. Default: 0, no notice.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
               resourceLimits:
                 description: >-
                   Caps on what each node lends of its free capacity. A resource that is not
