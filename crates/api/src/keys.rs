@@ -41,6 +41,7 @@ pub mod annotation {
     pub const POLICY_DETAILS: &str = "kubeocean.io/policy-details";
     /// The end of the present window. A syncer that was down at that time counts the reclaim period from here.
     pub const OPEN_UNTIL: &str = "kubeocean.io/open-until";
+    pub const CLOSED_UNTIL: &str = "kubeocean.io/closed-until";
     pub const OVER_LEASE_SINCE: &str = "kubeocean.io/over-lease-since";
     /// What the syncer put on a vnode or physical pod, so that it can change that and leave what others added.
     pub const MANAGED_KEYS: &str = "kubeocean.io/managed-keys";

@@ -1,13 +1,38 @@
-//! The one binary: kubeocean's servers.
+//! The one binary: the user's commands, and kubeocean's servers.
+
+mod binding;
+mod cluster;
+mod doctor;
+mod input;
+mod migrate;
+mod output;
+mod policy_file;
+mod preview;
+mod status;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Lends idle Kubernetes capacity to another cluster
 #[derive(Debug, Parser)]
-#[command(name = "kubeocean", version)]
+#[command(name = "kubeocean", version, after_help = "Exit codes: 0 success, 1 failure or an error found, 2 wrong usage.")]
 enum Command {
+    /// Install kubeocean in both clusters, and bind the worker
+    Bind(binding::bind::Options),
+    /// Stop the leased pods, and undo bind
+    Unbind(binding::unbind::Options),
+    /// Show the bindings and vnodes, and what is lent and used
+    Status(status::Options),
+    /// Find what is wrong with the set-up, a pod or a worker node
+    Doctor(doctor::Options),
+    /// Work with ResourceLeasingPolicies
+    #[command(subcommand)]
+    Policy(PolicyCommand),
+    /// Take over a binding of the Go kubeocean without restarting a pod
+    Migrate(migrate::Options),
+    /// Print a shell's completion script
+    Completion { shell: clap_complete::Shell },
     /// Run a syncer and a proxier for each ClusterBinding
     Manager(kubeocean_manager::Options),
     /// Show one worker's lent nodes as vnodes, and run their pods
@@ -19,10 +44,30 @@ enum Command {
     CheckUninstall,
 }
 
+#[derive(Debug, Subcommand)]
+enum PolicyCommand {
+    /// Show what a policy would lend, and when
+    Preview(preview::Options),
+}
+
 // One thread: the servers wait on the network, and more threads would only cost memory.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Bind(options) => Box::pin(binding::bind::run(options)).await,
+        Command::Unbind(options) => Box::pin(binding::unbind::run(options)).await,
+        Command::Status(options) => Box::pin(status::run(options)).await,
+        Command::Doctor(options) => match Box::pin(doctor::run(options)).await {
+            Ok(verdict) => return verdict,
+            Err(error) => Err(error),
+        },
+        Command::Policy(PolicyCommand::Preview(options)) => Box::pin(preview::run(options)).await,
+        Command::Migrate(options) => Box::pin(migrate::run(options)).await,
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "kubeocean", &mut script);
+            String::from_utf8(script).map(|script| output::say(&script)).map_err(Into::into)
+        }
         Command::Manager(options) => Box::pin(kubeocean_manager::run(options)).await,
         Command::Syncer(options) => Box::pin(kubeocean_syncer::run(options)).await,
         Command::Proxier(options) => Box::pin(kubeocean_proxier::run(options)).await,
@@ -33,15 +78,13 @@ async fn main() -> ExitCode {
         Err(error) if tracing::enabled!(tracing::Level::ERROR) => {
             tracing::error!(error = format!("{error:#}"), "exiting")
         }
-        Err(error) => eprintln!("error: {error:#}"),
+        Err(error) => format!("error: {error:#}").lines().for_each(output::progress),
     }
     ExitCode::FAILURE
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

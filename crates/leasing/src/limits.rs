@@ -28,11 +28,28 @@ impl Limits {
     pub fn lease(&self, allocatable: &Resources, owners_use: &Resources) -> Resources {
         let lend = |(name, total): (&str, Quantity)| {
             let free = total - owners_use.get(name);
-            let limits = self.0.iter().filter(|limit| limit.resource.eq_ignore_ascii_case(name));
-            let caps = limits.flat_map(|limit| [limit.quantity, limit.percent.map(|percent| free.percent(percent))]);
-            (name.to_owned(), caps.flatten().fold(free, Quantity::min).round_down(resources::unit(name)))
+            let caps = self.caps(name, free).map(|(cap, _)| cap);
+            (name.to_owned(), caps.fold(free, Quantity::min).round_down(resources::unit(name)))
         };
         allocatable.iter().map(lend).collect()
+    }
+
+    /// Which limit sets the lease of a resource, in words.
+    pub fn deciding(&self, resource: &str, free: Quantity) -> String {
+        match self.caps(resource, free).filter(|(cap, _)| *cap < free).min() {
+            Some((_, Some(percent))) => format!("percent {percent}"),
+            Some((quantity, None)) => format!("quantity {}", resources::text(resource, quantity)),
+            None => "what is free".to_owned(),
+        }
+    }
+
+    /// Each cap on a resource, with its percentage if it is one.
+    fn caps(&self, resource: &str, free: Quantity) -> impl Iterator<Item = (Quantity, Option<u8>)> {
+        let limits = self.0.iter().filter(move |limit| limit.resource.eq_ignore_ascii_case(resource));
+        limits.flat_map(move |limit| {
+            let share = limit.percent.map(|percent| (free.percent(percent), Some(percent)));
+            limit.quantity.map(|quantity| (quantity, None)).into_iter().chain(share)
+        })
     }
 
     /// Such as `cpu=4/80%,memory=/90%`.

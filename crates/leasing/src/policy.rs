@@ -92,6 +92,10 @@ impl<'a> Ranking<'a> {
         Self(policies)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &'a Policy> {
+        self.0.iter().copied()
+    }
+
     /// The oldest policy, unless it shares the cluster node by node.
     pub fn sole_winner(&self) -> Option<&'a Policy> {
         self.0.first().copied().filter(|oldest| oldest.scope == Scope::Cluster)

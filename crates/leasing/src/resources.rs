@@ -19,7 +19,11 @@ pub struct Resources(Vec<(Cow<'static, str>, Quantity)>);
 impl Resources {
     /// Reads a `ResourceList`. What cannot be read counts as `unreadable`, which callers choose in the owner's favour.
     pub fn from_json(list: &Value, unreadable: Quantity) -> Self {
-        let read = |amount: &Value| amount.as_str().and_then(|text| text.parse().ok()).unwrap_or(unreadable);
+        let read = |amount: &Value| match amount {
+            Value::String(text) => text.parse().unwrap_or(unreadable),
+            // An API server always writes text, but people write `cpu: 4`.
+            other => other.to_string().parse().unwrap_or(unreadable),
+        };
         list.as_object().into_iter().flatten().map(|(name, amount)| (name.clone(), read(amount))).collect()
     }
 

@@ -44,6 +44,15 @@ impl Schedule {
         Ok(Self { open, edges, zone: read_zone(zone.unwrap_or_default())? })
     }
 
+    pub fn zone(&self) -> &TimeZone {
+        &self.zone
+    }
+
+    /// Whether a wall-clock minute of a weekday is inside a window. Monday is 0.
+    pub fn includes(&self, weekday: usize, minute: usize) -> bool {
+        self.open.get(weekday * DAY + minute) == Some(&true)
+    }
+
     pub fn is_open(&self, now: Timestamp) -> bool {
         self.open[self.minute_of_week(now)]
     }

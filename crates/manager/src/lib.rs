@@ -4,7 +4,7 @@ mod certificates;
 mod manifests;
 mod metrics;
 mod owned;
-mod permissions;
+pub mod permissions;
 mod problem;
 mod reconcile;
 mod state;

@@ -33,6 +33,16 @@ const IN_THE_MOUNT_NAMESPACE: &[Needs] = &[
     ("discovery.k8s.io", "endpointslices", &["create", "patch", "delete"], DNS_MIRROR),
 ];
 
+/// Without these a binding is Ready, and lacks a feature.
+const FOR_METRICS: &[Needs] = &[("", "nodes/metrics", &["get"], ""), ("", "nodes/stats", &["get"], "")];
+const FOR_DEBUGGING_AND_RESIZING: &[Needs] = &[
+    ("", "pods/exec", &["create"], ""),
+    ("", "pods/attach", &["create"], ""),
+    ("", "pods/portforward", &["create"], ""),
+    ("", "pods/ephemeralcontainers", &["patch"], ""),
+    ("", "pods/resize", &["patch"], ""),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Permission {
     group: &'static str,
@@ -45,14 +55,19 @@ pub struct Permission {
 impl Permission {
     /// Those that the rules of a SelfSubjectRulesReview do not show.
     pub fn not_shown_by(rules: &Value) -> Vec<Self> {
-        let scoped = IN_THE_CLUSTER
-            .iter()
-            .map(|needs| (needs, false))
-            .chain(IN_THE_MOUNT_NAMESPACE.iter().map(|needs| (needs, true)));
-        let needed = scoped.flat_map(|(&(group, resource, verbs, name), is_namespaced)| {
-            verbs.iter().map(move |verb| Self { group, resource, verb, name, is_namespaced })
-        });
+        let needed = Self::all(IN_THE_CLUSTER, IN_THE_MOUNT_NAMESPACE);
         needed.filter(|permission| !json::items(rules).any(|rule| permission.is_granted_by(rule))).collect()
+    }
+
+    pub fn optional() -> Vec<Self> {
+        Self::all(FOR_METRICS, FOR_DEBUGGING_AND_RESIZING).collect()
+    }
+
+    fn all(in_cluster: &'static [Needs], in_namespace: &'static [Needs]) -> impl Iterator<Item = Self> {
+        let scoped = in_cluster.iter().map(|needs| (needs, false)).chain(in_namespace.iter().map(|needs| (needs, true)));
+        scoped.flat_map(|(&(group, resource, verbs, name), is_namespaced)| {
+            verbs.iter().map(move |verb| Self { group, resource, verb, name, is_namespaced })
+        })
     }
 
     fn is_granted_by(&self, rule: &Value) -> bool {

@@ -73,7 +73,7 @@ impl Pace {
 }
 
 /// kube's own stack has no keepalive or TCP_NODELAY, and retries inside a call for minutes. Our queues retry instead.
-pub(crate) fn connect(mut config: Config) -> kube::Result<Client> {
+pub fn connect(mut config: Config) -> kube::Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

@@ -58,7 +58,7 @@ impl Credential {
 
     pub fn parse(file: &[u8]) -> Result<Self, CredentialError> {
         let invalid = |what: &str| CredentialError::Invalid(what.to_owned());
-        let text = decode(file).ok_or_else(|| invalid("is not text"))?;
+        let text = decode_text(file).ok_or_else(|| invalid("is not text"))?;
         let file: Value = serde_saphyr::from_str(&text).map_err(|error| {
             let line = error.location().map(|location| format!(" at line {}", location.line()));
             invalid(&format!("is not valid YAML{}", line.unwrap_or_default()))
@@ -103,6 +103,11 @@ impl Credential {
         &self.server
     }
 
+    /// The kubeconfig's `user`, secrets included.
+    pub fn user(&self) -> Value {
+        serde_json::from_str::<Value>(&self.kubeconfig).unwrap_or_default()["users"][0]["user"].take()
+    }
+
     /// The credential as a Secret's `data`.
     pub fn to_secret_data(&self) -> Value {
         json!({ KUBECONFIG_KEY: STANDARD.encode(&self.kubeconfig) })
@@ -132,11 +137,11 @@ impl Credential {
 }
 
 /// UTF-8, or the UTF-16 that Windows PowerShell's `>` writes.
-fn decode(file: &[u8]) -> Option<String> {
+pub fn decode_text(file: &[u8]) -> Option<String> {
+    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok();
     match file {
-        [0xff, 0xfe, rest @ ..] => {
-            String::from_utf16(&rest.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect::<Vec<_>>()).ok()
-        }
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     }
 }

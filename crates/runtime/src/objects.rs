@@ -10,7 +10,7 @@ use kube::{
         ApiResource, DeleteParams, DynamicObject, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
     },
     client::Body,
-    core::Request,
+    core::{ListMeta, Request},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -109,14 +109,22 @@ impl Objects {
         }
     }
 
-    /// For a few objects at a rare moment. Anything else belongs in a cache.
+    /// For a command, or a rare moment. Anything else belongs in a cache.
     pub async fn list(&self, selection: &ListParams) -> Result<Vec<Object>, ApiError> {
         #[derive(Deserialize)]
-        struct List {
+        struct Page {
+            metadata: ListMeta,
             items: Vec<Decoded>,
         }
-        let list: List = self.send_for("list", "", self.request().list(selection)).await?;
-        Ok(list.items.into_iter().map(|decoded| decoded.0).collect())
+        let (mut all, mut selection) = (Vec::new(), selection.clone().limit(500));
+        loop {
+            let page: Page = self.send_for("list", "", self.request().list(&selection)).await?;
+            all.extend(page.items.into_iter().map(|decoded| decoded.0));
+            selection.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if selection.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
     }
 
     pub async fn create(&self, object: &Value) -> Result<Object, ApiError> {

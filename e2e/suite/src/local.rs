@@ -20,7 +20,7 @@ pub fn binary() -> PathBuf {
 
 /// Installs the chart for its permissions and templates, with no pod of its own.
 pub fn install_without_pods() {
-    let options = "--set manager.enabled=false,syncer.replicas=0,proxier.replicas=0";
+    let options = "--set manager.replicas=0,syncer.replicas=0,proxier.replicas=0";
     COMPUTING.run(&format!("helm upgrade --install kubeocean charts/kubeocean {options}")).succeeds();
 }
 

@@ -10,7 +10,7 @@ const MOST_NAME_SERVERS: usize = 3;
 const MOST_SEARCH_DOMAINS: usize = 32;
 
 /// Where pods in the worker find the computing cluster.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Routes {
     pub api_address: String,
     pub api_port: u64,

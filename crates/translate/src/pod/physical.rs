@@ -108,10 +108,21 @@ impl Translated {
         bounds::cap_grace(&mut spec, placement.max_grace);
         json::set(&mut spec, "activeDeadlineSeconds", bounds::deadline(&self.spec, placement.now, placement.ends_at));
 
+        json!({ "metadata": self.metadata(anchor), "spec": spec })
+    }
+
+    fn metadata(&self, anchor: &Anchor) -> Value {
         let mut annotations = self.annotations.clone();
         annotations.insert(annotation::MANAGED_KEYS.to_owned(), json!(Record::of(self)).to_string());
-        json!({ "metadata": anchor.dependent(&self.name, self.labels.clone(), annotations), "spec": spec })
+        anchor.dependent(&self.name, self.labels.clone(), annotations)
     }
+}
+
+/// The patch after which a physical pod that the Go kubeocean made counts as ours, and as up to date.
+pub fn adoption(pod: &VirtualPod, node: &str, anchor: &Anchor, cluster_domain: &str) -> Option<Value> {
+    // The routes bear on nothing that can change in a running pod.
+    let translated = Translated::new(pod, node, true, &Routes::default(), cluster_domain).ok()?;
+    Some(json!({ "metadata": translated.metadata(anchor) }))
 }
 
 #[cfg(test)]

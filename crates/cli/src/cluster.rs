@@ -1,0 +1,146 @@
+//! A cluster as the user's own kubeconfig reaches it. Objects are plain JSON here.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, bail};
+use kube::{
+    Client, Config, Resource,
+    api::ListParams,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use kubeocean_api::ClusterBinding;
+use kubeocean_runtime::{Binding, Object, Objects, client};
+use kubeocean_translate::json;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::output::progress;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Target {
+    /// The kubeconfig [default: KUBECONFIG, else ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The context to use [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct WorkerTarget {
+    /// The worker cluster's context, as its admin
+    #[arg(long, value_name = "NAME")]
+    worker_context: Option<String>,
+    /// The kubeconfig with that context [default: the same as --kubeconfig]
+    #[arg(long, value_name = "FILE")]
+    worker_kubeconfig: Option<PathBuf>,
+}
+
+impl WorkerTarget {
+    /// `None` when neither flag is given.
+    pub fn beside(&self, computing: &Target) -> Option<Target> {
+        let kubeconfig = self.worker_kubeconfig.clone().or_else(|| computing.kubeconfig.clone());
+        (self.worker_context.is_some() || self.worker_kubeconfig.is_some()).then(|| Target { kubeconfig, context: self.worker_context.clone() })
+    }
+
+    pub fn required(&self, computing: &Target) -> anyhow::Result<Target> {
+        self.beside(computing).context("name the worker cluster with --worker-context or --worker-kubeconfig")
+    }
+}
+
+pub struct Cluster {
+    pub client: Client,
+    pub server: String,
+    pub tls_server_name: Option<String>,
+}
+
+impl Target {
+    pub async fn connect(&self) -> anyhow::Result<Cluster> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let file = file.context("cannot read the kubeconfig: pass --kubeconfig, or set KUBECONFIG")?;
+        let known: Vec<_> = file.contexts.iter().map(|context| context.name.clone()).collect();
+        if let Some(unknown) = self.context.as_ref().filter(|name| !known.contains(name)) {
+            bail!("the kubeconfig has no context {unknown:?}, only: {}", known.join(", "));
+        }
+        let config = Config::from_custom_kubeconfig(file, &options).await.context("cannot use the kubeconfig")?;
+        let (server, tls_server_name) = (config.cluster_url.to_string(), config.tls_server_name.clone());
+        Ok(Cluster { client: client::connect(config)?, server: server.trim_end_matches('/').to_owned(), tls_server_name })
+    }
+}
+
+impl Cluster {
+    /// An empty namespace means the whole cluster.
+    pub fn objects<K: Resource<DynamicType = ()>>(&self, namespace: &str) -> Objects {
+        let all = Objects::of::<K>(&self.client);
+        if namespace.is_empty() { all } else { all.within(namespace) }
+    }
+
+    pub async fn get<K: Resource<DynamicType = ()>>(&self, namespace: &str, name: &str) -> anyhow::Result<Option<Object>> {
+        self.objects::<K>(namespace).get(name).await.with_context(|| format!("at {}", self.server))
+    }
+
+    /// None for a kind that the cluster does not have.
+    pub async fn list<K: Resource<DynamicType = ()>>(&self, namespace: &str, labels: &str) -> anyhow::Result<Vec<Object>> {
+        match self.objects::<K>(namespace).list(&ListParams::default().labels(labels)).await {
+            Err(error) if error.is_not_found() => Ok(Vec::new()),
+            listed => listed.with_context(|| format!("at {}", self.server)),
+        }
+    }
+
+    pub async fn bindings(&self) -> anyhow::Result<Vec<Binding>> {
+        Ok(self.list::<ClusterBinding>("", "").await?.into_iter().filter_map(Binding::read).collect())
+    }
+
+    /// By its name or its clusterID. Without either, the only one.
+    pub async fn binding(&self, wanted: Option<&str>) -> anyhow::Result<Binding> {
+        let all = self.bindings().await?;
+        let named = all.iter().find(|binding| Some(binding.name()) == wanted);
+        let with_id = || all.iter().find(|binding| Some(binding.0.spec.cluster_id.as_str()) == wanted);
+        let only = all.first().filter(|_| wanted.is_none() && all.len() == 1);
+        let names: Vec<_> = all.iter().map(Binding::name).collect();
+        named.or_else(with_id).or(only).cloned().with_context(|| match (wanted, names.join(", ")) {
+            (_, names) if names.is_empty() => format!("the cluster at {} has no ClusterBinding: is it the computing cluster?", self.server),
+            (Some(wanted), names) => format!("there is no ClusterBinding {wanted}, only: {names}"),
+            (None, names) => format!("name one of the ClusterBindings: {names}"),
+        })
+    }
+}
+
+pub fn as_json(object: &Object) -> Value {
+    json!(object)
+}
+
+pub fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
+    json::find(&object["status"]["conditions"], "type", type_)
+}
+
+pub fn duration(text: &str) -> anyhow::Result<Duration> {
+    let text = text.trim();
+    let seconds = text.parse().map(Duration::from_secs);
+    let read = seconds.or_else(|_| anyhow::Ok(Duration::try_from(text.parse::<jiff::SignedDuration>()?)?))?;
+    Some(read).filter(|read| read.as_secs() <= 7 * 86_400).context("at most 168h")
+}
+
+/// Looks until there is an answer. Each new reason why there is none yet is shown, and the last one is the error.
+pub async fn wait_for<T>(
+    what: &str,
+    patience: Duration,
+    look: impl AsyncFn() -> anyhow::Result<Result<T, String>>,
+) -> anyhow::Result<T> {
+    let (started, mut told) = (Instant::now(), String::new());
+    loop {
+        let why = match look().await? {
+            Ok(answer) => return Ok(answer),
+            Err(why) => why,
+        };
+        if started.elapsed() >= patience {
+            bail!("gave up waiting for {what} after {} s: {why}", patience.as_secs());
+        }
+        if why != told {
+            progress(&format!("Waiting for {what}: {why}"));
+            told = why;
+        }
+        sleep(Duration::from_millis(500)).await;
+    }
+}

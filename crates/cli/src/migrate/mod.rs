@@ -1,0 +1,73 @@
+//! `kubeocean migrate`: taking over a binding of the Go kubeocean without restarting a pod.
+//!
+//! The Go Deployments hold the names that ours need, so ours start only when this deletes them, as its last step.
+//! Until then every step can be repeated.
+
+mod marks;
+mod review;
+mod takeover;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kubeocean_api::{ResourceLeasingPolicy, keys::label, names::ANCHOR};
+use kubeocean_translate::anchor::Anchor;
+
+use crate::{
+    cluster::{Target, WorkerTarget, as_json},
+    output::{confirm, plain, say},
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// The binding's name or cluster ID [default: the only one]
+    #[arg(value_name = "NAME")]
+    name: Option<String>,
+    /// Only show what would differ. This works before the charts are upgraded
+    #[arg(long)]
+    dry_run: bool,
+    /// Go on without asking
+    #[arg(short = 'y', long)]
+    yes: bool,
+    /// The computing cluster's DNS domain
+    #[arg(long, value_name = "DOMAIN", default_value = "cluster.local")]
+    cluster_domain: String,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    worker: WorkerTarget,
+}
+
+/// The label selector of what the Go kubeocean made, and we have not taken over yet.
+fn of_the_go_one() -> String {
+    format!("{}={},!{}", label::MANAGED_BY, label::KUBEOCEAN, label::BINDING_UID)
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let (worker, computing) = (options.worker.required(&options.target)?.connect().await?, options.target.connect().await?);
+    let binding = computing.binding(options.name.as_deref()).await?;
+    let mount = binding.0.spec.mount_namespace();
+    let anchor = worker.get::<ConfigMap>(mount, ANCHOR).await?.and_then(|found| Anchor::read(&found.metadata, &found.data));
+    let policies: Vec<_> = worker.list::<ResourceLeasingPolicy>("", "").await?.iter().map(as_json).collect();
+    let pods = takeover::pairs(&computing, &binding, worker.list::<Pod>(mount, &of_the_go_one()).await?).await?;
+
+    let allows_storage = anchor.as_ref().is_some_and(|anchor| anchor.allows_storage);
+    let refused = pods.iter().filter_map(|(_, pod)| {
+        let why = review::refusal(pod.as_ref()?, allows_storage)?;
+        Some(format!("{}: {why}", pod.as_ref()?.id.key()))
+    });
+    section("The lease would change", "The leases stay as they are.", review::lease_changes(&binding, &policies));
+    section("These pods run on, but a new one like them would be refused", "No running pod would be refused.", refused.collect());
+    let orphans = pods.iter().filter(|(_, pod)| pod.is_none()).count();
+    say(&format!("{} physical pods would be taken over, and {orphans} without a virtual pod then stopped.", pods.len()));
+    if options.dry_run {
+        return Ok(());
+    }
+    confirm("Take over?", options.yes)?;
+    takeover::run(&computing, &worker, &binding, &options.cluster_domain).await?;
+    say(&format!("{} is taken over. `kubeocean status` shows when it is Ready.", binding.name()));
+    Ok(())
+}
+
+fn section(title: &str, otherwise: &str, lines: Vec<String>) {
+    let list: String = lines.iter().map(|line| format!("\n  {}", plain(line))).collect();
+    say(&if lines.is_empty() { otherwise.to_owned() } else { format!("{title}:{list}") });
+}

@@ -1,0 +1,160 @@
+//! The writes of a migration, in an order in which it can stop anywhere.
+
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::{Context, ensure};
+use k8s_openapi::{
+    api::{
+        apps::v1::Deployment,
+        core::v1::{ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Pod, Secret, Service},
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::{Resource, ResourceExt};
+use kubeocean_api::{
+    ResourceLeasingPolicy,
+    keys::{annotation, label},
+    names::ANCHOR,
+};
+use kubeocean_runtime::{Binding, DeleteParams, Object};
+use kubeocean_translate::{
+    Labels,
+    anchor::{self, Anchor, Claim},
+    json, names,
+    pod::{VirtualPod, physical},
+};
+use serde_json::{Value, json};
+
+use super::{marks, of_the_go_one};
+use crate::{
+    cluster::{Cluster, wait_for},
+    output::progress,
+};
+
+/// Each of the binding's physical pods, with its virtual pod if that still exists.
+pub async fn pairs(computing: &Cluster, binding: &Binding, physical: Vec<Object>) -> anyhow::Result<Vec<(Object, Option<VirtualPod>)>> {
+    let listed = computing.list::<Pod>("", "").await?.into_iter().filter_map(|pod| VirtualPod::read(pod.metadata, pod.data));
+    let mut by_uid: HashMap<_, _> = listed.map(|pod| (pod.id.uid.clone(), pod)).collect();
+    let prefix = names::vnode_prefix(&binding.0.spec.cluster_id);
+    let mut pairs = Vec::new();
+    for pod in physical {
+        let annotated = |key| pod.annotations().get(key).map_or("", String::as_str);
+        // Otherwise we could not tell whose the copies are, and would remove those that the other one's pods need.
+        ensure!(
+            annotated(annotation::VIRTUAL_NODE_NAME).starts_with(&prefix) || annotated(annotation::VIRTUAL_NODE_NAME).is_empty(),
+            "the physical pod {} belongs to another binding. A worker can serve only one: remove the other first",
+            pod.name_any()
+        );
+        let of = by_uid.remove(annotated(annotation::VIRTUAL_POD_UID));
+        pairs.push((pod, of));
+    }
+    Ok(pairs)
+}
+
+pub async fn run(computing: &Cluster, worker: &Cluster, binding: &Binding, cluster_domain: &str) -> anyhow::Result<()> {
+    let (cluster_id, mount) = (&binding.0.spec.cluster_id, binding.0.spec.mount_namespace());
+    let crd = computing.get::<CustomResourceDefinition>("", "clusterbindings.cloud.tencent.com").await?;
+    let is_upgraded = crd.is_some_and(|crd| crd.data.to_string().contains("insecureSkipKubeletTLSVerify"));
+    ensure!(is_upgraded, "first upgrade the computing cluster's chart: the Go manager would start its syncer again");
+    let anchor = claim(worker, binding).await?;
+
+    progress("Stopping the Go syncer and proxier");
+    let servers = format!("{}={},!{}", label::CLUSTER_BINDING, names::label_value(binding.name()), label::BINDING_UID);
+    let servers = format!("{servers},app.kubernetes.io/managed-by=kubeocean-manager");
+    patch_each::<Deployment>(computing, "", &servers, |_| Some(json!({ "spec": { "replicas": 0 } }))).await?;
+    let own_pods = format!("k8s-app in (kubeocean-syncer-{cluster_id},kubeocean-proxier-{cluster_id}),!{}", label::BINDING_UID);
+    let stopped = async || Ok(computing.list::<Pod>("", &own_pods).await?.first().map_or(Ok(()), |pod| Err(format!("{} still runs", pod.name_any()))));
+    wait_for("them to stop", Duration::from_secs(120), stopped).await?;
+
+    progress("Taking over the objects in the worker");
+    adopt(computing, worker, binding, &anchor, cluster_domain).await?;
+    progress("Removing the old marks and finalizers");
+    patch_each::<Node>(worker, "", marks::POLICY_APPLIED, |node| marks::without(node, &[marks::POLICY_APPLIED], &[], "")).await?;
+    let off_policy = |policy: &Object| marks::without(policy, &[], &[], marks::POLICY_FINALIZER).filter(|_| policy.data["spec"]["cluster"] == binding.name());
+    patch_each::<ResourceLeasingPolicy>(worker, "", "", off_policy).await?;
+    patch_each::<Node>(computing, "", &format!("{}={cluster_id}", label::CLUSTER_ID), marks::off_vnode).await?;
+    let off_pod = |pod: &Object| {
+        let is_its = pod.annotations().get(annotation::PHYSICAL_POD_NAMESPACE).is_some_and(|namespace| namespace == mount)
+            && json::text(&pod.data["spec"]["nodeName"]).starts_with(&names::vnode_prefix(cluster_id));
+        marks::without(pod, &[label::MANAGED_BY], &marks::BOOKKEEPING, "").filter(|_| is_its)
+    };
+    patch_each::<Pod>(computing, "", label::MANAGED_BY, off_pod).await?;
+    let (synced, off_source) = (marks::synced_by(cluster_id), |source: &Object| marks::off_source(source, cluster_id));
+    patch_each::<ConfigMap>(computing, "", &synced, off_source).await?;
+    patch_each::<Secret>(computing, "", &synced, off_source).await?;
+    patch_each::<PersistentVolumeClaim>(computing, "", &synced, off_source).await?;
+    patch_each::<PersistentVolume>(computing, "", &synced, off_source).await?;
+
+    delete_each::<Service>(computing, &servers).await?;
+    delete_each::<Deployment>(computing, &servers).await
+}
+
+async fn claim(worker: &Cluster, binding: &Binding) -> anyhow::Result<Anchor> {
+    let anchors = worker.objects::<ConfigMap>(binding.0.spec.mount_namespace());
+    let found = anchors.get(ANCHOR).await?.context("first upgrade the worker's chart: the mount namespace has no anchor")?;
+    let mut anchor = Anchor::read(&found.metadata, &found.data).context("the anchor is being deleted")?;
+    if anchor.claim.is_none() {
+        anchor.claim = Some(Claim { binding_name: binding.name().to_owned(), binding_uid: binding.uid().to_owned() });
+        anchors.patch(ANCHOR, &anchor::claim_patch(&found.metadata, anchor.claim.as_ref())).await?;
+    }
+    ensure!(anchor.serves(binding.uid()), "that worker serves another binding: check --worker-context");
+    Ok(anchor)
+}
+
+async fn adopt(computing: &Cluster, worker: &Cluster, binding: &Binding, anchor: &Anchor, cluster_domain: &str) -> anyhow::Result<()> {
+    let (mount, old) = (anchor.namespace.as_str(), of_the_go_one());
+    let ours = |object: &Object| json!({ "metadata": anchor.dependent(&object.name_any(), Labels::new(), Labels::new()) });
+    for (physical, pod) in pairs(computing, binding, worker.list::<Pod>(mount, &old).await?).await? {
+        let pinned = &physical.data["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        let node = physical.data["spec"]["nodeName"].as_str().or(pinned["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str());
+        let node = node.unwrap_or_default();
+        let mut patch = pod.and_then(|pod| physical::adoption(&pod, node, anchor, cluster_domain)).unwrap_or_else(|| ours(&physical));
+        json::take(&mut patch["metadata"], "name");
+        patch["metadata"]["annotations"][annotation::NODE_NAME] = node.into();
+        marks::BOOKKEEPING.iter().for_each(|key| patch["metadata"]["annotations"][key] = Value::Null);
+        patch_one::<Pod>(worker, &physical, &patch).await?;
+    }
+    patch_each::<ConfigMap>(worker, mount, &old, |copy| Some(ours(copy))).await?;
+    patch_each::<Secret>(worker, mount, &old, |copy| Some(ours(copy))).await?;
+    // We know a volume's copy by its claim, so it goes before the claim leaves this list.
+    for claim in worker.list::<PersistentVolumeClaim>(mount, &old).await? {
+        let origin: Value = [annotation::VIRTUAL_NAMESPACE, annotation::VIRTUAL_NAME].map(|key| (key, claim.annotations().get(key).cloned())).into_iter().collect();
+        if let Some(volume) = claim.data["spec"]["volumeName"].as_str() {
+            let volume = worker.get::<PersistentVolume>("", volume).await?;
+            for volume in volume.iter().filter(|volume| volume.labels().contains_key(label::MANAGED_BY)) {
+                patch_one::<PersistentVolume>(worker, volume, &json!({ "metadata": { "labels": anchor.marks(), "annotations": origin } })).await?;
+            }
+        }
+        patch_one::<PersistentVolumeClaim>(worker, &claim, &ours(&claim)).await?;
+    }
+    Ok(())
+}
+
+async fn patch_one<K: Resource<DynamicType = ()>>(cluster: &Cluster, object: &Object, patch: &Value) -> anyhow::Result<()> {
+    match cluster.objects::<K>(&object.namespace().unwrap_or_default()).patch(&object.name_any(), patch).await {
+        Err(error) if !error.is_not_found() => Err(error).context("migrate stopped part of the way, and can be run again"),
+        _ => Ok(()),
+    }
+}
+
+async fn patch_each<K: Resource<DynamicType = ()>>(
+    cluster: &Cluster,
+    namespace: &str,
+    labels: &str,
+    patch: impl Fn(&Object) -> Option<Value>,
+) -> anyhow::Result<()> {
+    for object in cluster.list::<K>(namespace, labels).await? {
+        if let Some(patch) = patch(&object) {
+            patch_one::<K>(cluster, &object, &patch).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn delete_each<K: Resource<DynamicType = ()>>(cluster: &Cluster, labels: &str) -> anyhow::Result<()> {
+    for object in cluster.list::<K>("", labels).await? {
+        let objects = cluster.objects::<K>(&object.namespace().unwrap_or_default());
+        objects.delete(&object.name_any(), &object.uid().unwrap_or_default(), DeleteParams::background()).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! Talking to the user: results on standard output, and all else on standard error.
+
+use std::io::{BufRead, IsTerminal, Write};
+
+use anyhow::{bail, ensure};
+use kubeocean_leasing::{Quantity, resources};
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Output {
+    /// Print data instead of text
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", ignore_case = true)]
+    format: Option<Format>,
+}
+
+impl Output {
+    pub fn print(self, data: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+        say(&match self.format {
+            Some(Format::Json) => serde_json::to_string_pretty(data)?,
+            Some(Format::Yaml) => serde_saphyr::to_string(data)?,
+            None => text(),
+        });
+        Ok(())
+    }
+}
+
+/// Colours are dropped unless this is a terminal. A reader that has left is no error.
+pub fn say(text: &str) {
+    let _ = writeln!(anstream::stdout(), "{}", text.trim_end());
+}
+
+pub fn progress(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", plain(text));
+}
+
+/// A cluster's text on one line, without what could steer a terminal.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut writer = tabwriter::TabWriter::new(Vec::new()).padding(3);
+    for row in [header.map(str::to_owned)].into_iter().chain(rows) {
+        // Writing to memory cannot fail.
+        let _ = writeln!(writer, "{}", row.map(|cell| plain(&cell)).join("\t"));
+    }
+    let aligned = writer.into_inner().unwrap_or_default();
+    String::from_utf8_lossy(&aligned).lines().map(|line| format!("{}\n", line.trim_end())).collect()
+}
+
+/// For people: bytes are rounded to a tenth of a Gi, or to a Mi.
+pub fn amount(resource: &str, amount: Quantity) -> String {
+    let mebibytes = amount.approximate() / f64::from(1 << 20);
+    match resource {
+        resources::MEMORY | resources::EPHEMERAL_STORAGE if mebibytes >= 1024.0 => format!("{:.1}Gi", mebibytes / 1024.0),
+        resources::MEMORY | resources::EPHEMERAL_STORAGE if mebibytes >= 1.0 => format!("{mebibytes:.0}Mi"),
+        _ => resources::text(resource, amount),
+    }
+}
+
+pub fn confirm(question: &str, is_given: bool) -> anyhow::Result<()> {
+    if is_given {
+        return Ok(());
+    }
+    if !std::io::stdin().is_terminal() {
+        bail!("nothing was changed: add --yes to go on");
+    }
+    let _ = write!(std::io::stderr(), "{question} [y/N] ");
+    let answer = std::io::stdin().lock().lines().next().transpose()?.unwrap_or_default();
+    ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was changed");
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! `kubeocean policy preview`: what a policy would do, by the syncer's own rules.
+
+mod plan;
+mod text;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use jiff::{Timestamp, Zoned, civil::DateTime, tz::TimeZone};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kubeocean_api::ResourceLeasingPolicy;
+use serde_json::Value;
+
+use self::plan::{Preview, Worker};
+use crate::{
+    cluster::{Target, as_json},
+    input::File,
+    output::Output,
+    policy_file,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// The policy, or - for standard input
+    #[arg(short = 'f', long, value_name = "FILE")]
+    filename: PathBuf,
+    /// The moment to look at, such as 2027-01-04T18:00:00Z. Without an offset it is in the policy's zone [default: now]
+    #[arg(long, value_name = "TIME")]
+    at: Option<String>,
+    /// The worker's nodes, from `kubectl get nodes -o json` or `-o yaml`
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["live", "context", "kubeconfig"])]
+    nodes: Option<PathBuf>,
+    /// The worker's pods, from `kubectl get pods -A -o json` or `-o yaml`
+    #[arg(long, value_name = "FILE", requires = "nodes")]
+    pods: Option<PathBuf>,
+    /// Read the nodes, pods and other policies of the current context. --context and --kubeconfig imply it
+    #[arg(long)]
+    live: bool,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let files = [Some(&options.filename), options.nodes.as_ref(), options.pods.as_ref()];
+    ensure!(files.iter().flatten().filter(|path| **path == "-").count() < 2, "only one file can be standard input");
+    let policies = policy_file::read(&File::read(&options.filename)?)?;
+    let objects = |path: &Option<PathBuf>, kind| path.as_ref().map_or(Ok(Vec::new()), |path| File::read(path)?.objects(kind));
+    let worker = if options.live || options.target.context.is_some() || options.target.kubeconfig.is_some() {
+        let cluster = options.target.connect().await?;
+        let (nodes, pods, policies) =
+            futures::try_join!(cluster.list::<Node>("", ""), cluster.list::<Pod>("", ""), cluster.list::<ResourceLeasingPolicy>("", ""))?;
+        let [nodes, pods, policies] = [nodes, pods, policies].map(|list| list.iter().map(as_json).collect::<Vec<Value>>());
+        Some(Worker { nodes, pods, policies })
+    } else if options.nodes.is_some() {
+        Some(Worker { nodes: objects(&options.nodes, "Node")?, pods: objects(&options.pods, "Pod")?, policies: Vec::new() })
+    } else {
+        None
+    };
+    let moment = |zone: &TimeZone| options.at.as_deref().map_or(Ok(Timestamp::now()), |text| read_time(text, zone));
+    let preview = Preview::of(&policies, worker.as_ref(), moment)?;
+    options.output.print(&preview.data(), || text::render(&preview))
+}
+
+fn read_time(text: &str, zone: &TimeZone) -> anyhow::Result<Timestamp> {
+    let text = text.trim();
+    let in_zone = |wall: DateTime| wall.to_zoned(zone.clone()).map(|zoned| zoned.timestamp());
+    let time = text.parse().or_else(|_| text.parse::<Zoned>().map(|zoned| zoned.timestamp())).or_else(|_| in_zone(text.parse()?));
+    let time = time.ok().or(text.eq_ignore_ascii_case("now").then(Timestamp::now));
+    time.with_context(|| format!("--at {text:?} is not a time such as 2027-01-04T18:00:00Z or \"2027-01-04 18:00\""))
+}
