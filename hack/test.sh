@@ -26,15 +26,17 @@ stage_lint() {
   cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
   mapfile -t scripts < <(find hack e2e .ci -type f \( -name '*.sh' -o -name run \))
   shellcheck --external-sources "${scripts[@]}"
+  hack/generate.sh --check
   for chart in charts/*; do
     for helm in helm helm3; do $helm lint --quiet --strict "$chart"; done
   done
 }
 
-# These include the check that generated files are fresh.
+# These include the check that the CRDs are fresh.
 stage_unit() {
   need_tools lint monitoring
-  "${CARGO_TEST[@]}" --lib --bins --test generated
+  "${CARGO_TEST[@]}" --lib --bins --test generated --test preview
+  promtool test rules e2e/monitoring/alerts-test.yaml
 }
 
 stage_lab() { e2e/lab/selftest.sh; }

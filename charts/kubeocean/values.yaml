@@ -29,6 +29,15 @@ logging:
   # json or console
   format: json
 
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # For all three, such as the `release` label that your Prometheus selects.
+  labels: {}
+
 manager:
   enabled: true
   leaderElection: {enabled: true, id: kubeocean-manager-leader, leaseDuration: 15s, renewDeadline: 10s, retryPeriod: 2s}

@@ -40,7 +40,8 @@ impl WorkerTarget {
     /// `None` when neither flag is given.
     pub fn beside(&self, computing: &Target) -> Option<Target> {
         let kubeconfig = self.worker_kubeconfig.clone().or_else(|| computing.kubeconfig.clone());
-        (self.worker_context.is_some() || self.worker_kubeconfig.is_some()).then(|| Target { kubeconfig, context: self.worker_context.clone() })
+        (self.worker_context.is_some() || self.worker_kubeconfig.is_some())
+            .then(|| Target { kubeconfig, context: self.worker_context.clone() })
     }
 
     pub fn required(&self, computing: &Target) -> anyhow::Result<Target> {
@@ -65,7 +66,11 @@ impl Target {
         }
         let config = Config::from_custom_kubeconfig(file, &options).await.context("cannot use the kubeconfig")?;
         let (server, tls_server_name) = (config.cluster_url.to_string(), config.tls_server_name.clone());
-        Ok(Cluster { client: client::connect(config)?, server: server.trim_end_matches('/').to_owned(), tls_server_name })
+        Ok(Cluster {
+            client: client::connect(config)?,
+            server: server.trim_end_matches('/').to_owned(),
+            tls_server_name,
+        })
     }
 }
 
@@ -76,12 +81,20 @@ impl Cluster {
         if namespace.is_empty() { all } else { all.within(namespace) }
     }
 
-    pub async fn get<K: Resource<DynamicType = ()>>(&self, namespace: &str, name: &str) -> anyhow::Result<Option<Object>> {
+    pub async fn get<K: Resource<DynamicType = ()>>(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> anyhow::Result<Option<Object>> {
         self.objects::<K>(namespace).get(name).await.with_context(|| format!("at {}", self.server))
     }
 
     /// None for a kind that the cluster does not have.
-    pub async fn list<K: Resource<DynamicType = ()>>(&self, namespace: &str, labels: &str) -> anyhow::Result<Vec<Object>> {
+    pub async fn list<K: Resource<DynamicType = ()>>(
+        &self,
+        namespace: &str,
+        labels: &str,
+    ) -> anyhow::Result<Vec<Object>> {
         match self.objects::<K>(namespace).list(&ListParams::default().labels(labels)).await {
             Err(error) if error.is_not_found() => Ok(Vec::new()),
             listed => listed.with_context(|| format!("at {}", self.server)),
@@ -100,7 +113,9 @@ impl Cluster {
         let only = all.first().filter(|_| wanted.is_none() && all.len() == 1);
         let names: Vec<_> = all.iter().map(Binding::name).collect();
         named.or_else(with_id).or(only).cloned().with_context(|| match (wanted, names.join(", ")) {
-            (_, names) if names.is_empty() => format!("the cluster at {} has no ClusterBinding: is it the computing cluster?", self.server),
+            (_, names) if names.is_empty() => {
+                format!("the cluster at {} has no ClusterBinding: is it the computing cluster?", self.server)
+            }
             (Some(wanted), names) => format!("there is no ClusterBinding {wanted}, only: {names}"),
             (None, names) => format!("name one of the ClusterBindings: {names}"),
         })

@@ -20,7 +20,8 @@ impl File {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
         let read = || {
-            let source: Box<dyn Read> = if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+            let source: Box<dyn Read> =
+                if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
             let mut bytes = Vec::new();
             source.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
             ensure!(bytes.len() as u64 <= MOST_BYTES, "it is larger than 1 GiB");
@@ -34,7 +35,8 @@ impl File {
         if let Ok(values) = serde_json::Deserializer::from_str(&self.text).into_iter().collect() {
             return Ok(values);
         }
-        serde_saphyr::from_multiple_with_options(&self.text, yaml_options()).map_err(|error| anyhow!("{}: {error}", self.name))
+        serde_saphyr::from_multiple_with_options(&self.text, yaml_options())
+            .map_err(|error| anyhow!("{}: {error}", self.name))
     }
 
     /// The objects of one kind, also those in a List. Other kinds are passed over, unless there are only others.

@@ -16,7 +16,11 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 /// Lends idle Kubernetes capacity to another cluster
 #[derive(Debug, Parser)]
-#[command(name = "kubeocean", version, after_help = "Exit codes: 0 success, 1 failure or an error found, 2 wrong usage.")]
+#[command(
+    name = "kubeocean",
+    version,
+    after_help = "Exit codes: 0 success, 1 failure or an error found, 2 wrong usage."
+)]
 enum Command {
     /// Install kubeocean in both clusters, and bind the worker
     Bind(binding::bind::Options),

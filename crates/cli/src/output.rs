@@ -58,7 +58,9 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
 pub fn amount(resource: &str, amount: Quantity) -> String {
     let mebibytes = amount.approximate() / f64::from(1 << 20);
     match resource {
-        resources::MEMORY | resources::EPHEMERAL_STORAGE if mebibytes >= 1024.0 => format!("{:.1}Gi", mebibytes / 1024.0),
+        resources::MEMORY | resources::EPHEMERAL_STORAGE if mebibytes >= 1024.0 => {
+            format!("{:.1}Gi", mebibytes / 1024.0)
+        }
         resources::MEMORY | resources::EPHEMERAL_STORAGE if mebibytes >= 1.0 => format!("{mebibytes:.0}Mi"),
         _ => resources::text(resource, amount),
     }

@@ -51,7 +51,11 @@ fn check(policy: &Value, schema: &Value) -> Result<(), Fault> {
 /// The API server drops a field that is left empty, such as `days:`.
 pub fn without_nulls(value: &Value) -> Value {
     match value {
-        Value::Object(fields) => fields.iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.clone(), without_nulls(value))).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| (name.clone(), without_nulls(value)))
+            .collect(),
         Value::Array(items) => items.iter().map(without_nulls).collect(),
         other => other.clone(),
     }
@@ -65,18 +69,26 @@ fn conform(value: &Value, schema: &Value, path: &str) -> Result<(), Fault> {
             let known = json::fields(&schema["properties"]);
             for (field, value) in fields {
                 let Some(schema) = known.get(field) else {
-                    let likeness = |known: &&String| (strsim::jaro(&known.to_lowercase(), &field.to_lowercase()) * 100.0) as u8;
+                    let likeness =
+                        |known: &&String| (strsim::jaro(&known.to_lowercase(), &field.to_lowercase()) * 100.0) as u8;
                     let meant = known.keys().max_by_key(likeness).filter(|known| likeness(known) >= 75);
-                    return fault(&child(field), &format!("unknown field{}", meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default()));
+                    return fault(
+                        &child(field),
+                        &format!(
+                            "unknown field{}",
+                            meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default()
+                        ),
+                    );
                 };
                 conform(value, schema, &child(field))?;
             }
             let missing = json::items(&schema["required"]).map(json::text).find(|field| value[field].is_null());
             missing.map_or(Ok(()), |field| fault(&child(field), "is required"))
         }
-        ("array", Value::Array(items)) => {
-            items.iter().enumerate().try_for_each(|(index, item)| conform(item, &schema["items"], &format!("{path}[{index}]")))
-        }
+        ("array", Value::Array(items)) => items
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, item)| conform(item, &schema["items"], &format!("{path}[{index}]"))),
         ("string", Value::String(_)) if schema["enum"].as_array().is_some_and(|allowed| !allowed.contains(value)) => {
             let allowed: Vec<_> = json::items(&schema["enum"]).filter_map(Value::as_str).collect();
             fault(path, &format!("{value} is not one of {}", allowed.join(", ")))

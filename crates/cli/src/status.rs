@@ -63,11 +63,21 @@ fn as_text<S: Serializer>(resources: &Resources, serializer: S) -> Result<S::Ok,
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let cluster = options.target.connect().await?;
-    let (bindings, vnodes, pods) = futures::try_join!(cluster.bindings(), cluster.list::<Node>("", label::CLUSTER_ID), cluster.list::<Pod>("", ""))?;
+    let (bindings, vnodes, pods) = futures::try_join!(
+        cluster.bindings(),
+        cluster.list::<Node>("", label::CLUSTER_ID),
+        cluster.list::<Pod>("", "")
+    )?;
     let mut used = HashMap::<_, Resources>::new();
     // Pods that are skipped or wait hold nothing in the worker.
-    for pod in pods.iter().map(|pod| &pod.data).filter(|pod| pod["status"]["startTime"].is_string() && !is_finished(&pod["status"])) {
-        used.entry(json::text(&pod["spec"]["nodeName"])).or_default().add(&requests::of_pod(&pod["spec"], &pod["status"]));
+    for pod in pods
+        .iter()
+        .map(|pod| &pod.data)
+        .filter(|pod| pod["status"]["startTime"].is_string() && !is_finished(&pod["status"]))
+    {
+        used.entry(json::text(&pod["spec"]["nodeName"]))
+            .or_default()
+            .add(&requests::of_pod(&pod["spec"], &pod["status"]));
     }
     let vnodes: Vec<_> = vnodes.iter().map(as_json).collect();
     let bindings: Vec<_> = bindings.iter().map(|binding| describe(binding, &vnodes, &used)).collect();
@@ -102,8 +112,13 @@ fn describe(binding: &Binding, vnodes: &[Value], used: &HashMap<&str, Resources>
         name: binding.name().to_owned(),
         cluster_id: cluster_id.clone(),
         phase: object["status"]["phase"].as_str().unwrap_or("Pending").to_owned(),
-        problem: (ready["status"] != "True").then(|| ready["message"].as_str().unwrap_or("no manager has seen it").to_owned()),
-        vnodes: vnodes.iter().filter(|vnode| vnode["metadata"]["labels"][label::CLUSTER_ID] == *cluster_id).map(vnode).collect(),
+        problem: (ready["status"] != "True")
+            .then(|| ready["message"].as_str().unwrap_or("no manager has seen it").to_owned()),
+        vnodes: vnodes
+            .iter()
+            .filter(|vnode| vnode["metadata"]["labels"][label::CLUSTER_ID] == *cluster_id)
+            .map(vnode)
+            .collect(),
     }
 }
 
@@ -121,7 +136,8 @@ fn render(bindings: &[BindingState]) -> String {
         return "This cluster has no ClusterBinding. Make one with `kubeocean bind`.".to_owned();
     }
     let binding = |binding: &BindingState| {
-        let ([cpu, memory, pods], open) = (usage(&binding.vnodes), binding.vnodes.iter().filter(|vnode| vnode.state == "Open").count());
+        let ([cpu, memory, pods], open) =
+            (usage(&binding.vnodes), binding.vnodes.iter().filter(|vnode| vnode.state == "Open").count());
         [binding.name.clone(), binding.phase.clone(), format!("{open}/{}", binding.vnodes.len()), cpu, memory, pods]
     };
     let vnode = |vnode: &VnodeState| {

@@ -64,7 +64,8 @@ impl Permission {
     }
 
     fn all(in_cluster: &'static [Needs], in_namespace: &'static [Needs]) -> impl Iterator<Item = Self> {
-        let scoped = in_cluster.iter().map(|needs| (needs, false)).chain(in_namespace.iter().map(|needs| (needs, true)));
+        let scoped =
+            in_cluster.iter().map(|needs| (needs, false)).chain(in_namespace.iter().map(|needs| (needs, true)));
         scoped.flat_map(|(&(group, resource, verbs, name), is_namespaced)| {
             verbs.iter().map(move |verb| Self { group, resource, verb, name, is_namespaced })
         })

@@ -11,6 +11,7 @@ pub mod lab;
 pub mod local;
 pub mod namespace;
 pub mod object;
+pub mod prometheus;
 pub mod relay;
 pub mod wait;
 

@@ -49,39 +49,70 @@ pub struct Options {
 }
 
 fn object_name(text: &str) -> anyhow::Result<String> {
-    ensure!(is_object_name(text) && text.len() <= 240, "use at most 240 lower-case letters, digits, inner dots and dashes");
+    ensure!(
+        is_object_name(text) && text.len() <= 240,
+        "use at most 240 lower-case letters, digits, inner dots and dashes"
+    );
     Ok(text.to_owned())
 }
 
 fn cluster_id(text: &str) -> anyhow::Result<String> {
-    ensure!(is_object_name(text) && !text.contains('.') && text.len() <= 24, "use at most 24 lower-case letters, digits and inner dashes");
+    ensure!(
+        is_object_name(text) && !text.contains('.') && text.len() <= 24,
+        "use at most 24 lower-case letters, digits and inner dashes"
+    );
     Ok(text.to_owned())
 }
 
 /// It is written into YAML, so it may hold nothing that YAML would read.
 fn image(text: &str) -> anyhow::Result<String> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "./:@_-".contains(c);
-    ensure!(!text.is_empty() && text.chars().all(is_allowed), "expected a name such as registry.example/kubeocean:0.2.0");
+    ensure!(
+        !text.is_empty() && text.chars().all(is_allowed),
+        "expected a name such as registry.example/kubeocean:0.2.0"
+    );
     Ok(text.to_owned())
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let policies = options.filename.as_ref().map_or(Ok(Vec::new()), |path| policy_file::read(&File::read(path)?))?;
     let lends_to = |policy: &Value| json::text(&policy["spec"]["cluster"]).trim().to_owned();
-    let (worker, computing) = (options.worker.required(&options.target)?.connect().await?, options.target.connect().await?);
+    let (worker, computing) =
+        (options.worker.required(&options.target)?.connect().await?, options.target.connect().await?);
     let bindings = computing.bindings().await?;
-    let present = bindings.iter().find(|binding| binding.0.spec.cluster_id == options.cluster_id).map(|binding| binding.name().to_owned());
-    let name = options.name.clone().or(present.clone()).or(policies.first().map(lends_to)).unwrap_or(options.cluster_id.clone());
+    let present = bindings
+        .iter()
+        .find(|binding| binding.0.spec.cluster_id == options.cluster_id)
+        .map(|binding| binding.name().to_owned());
+    let name = options
+        .name
+        .clone()
+        .or(present.clone())
+        .or(policies.first().map(lends_to))
+        .unwrap_or(options.cluster_id.clone());
     object_name(&name).with_context(|| format!("{name:?} cannot be a binding's name"))?;
-    ensure!(present.as_ref().is_none_or(|present| *present == name), "the ClusterBinding {} already has that ID", present.unwrap_or_default());
-    ensure!(policies.iter().all(|policy| lends_to(policy) == name), "each policy's spec.cluster must be the binding's name, {name}");
+    ensure!(
+        present.as_ref().is_none_or(|present| *present == name),
+        "the ClusterBinding {} already has that ID",
+        present.unwrap_or_default()
+    );
+    ensure!(
+        policies.iter().all(|policy| lends_to(policy) == name),
+        "each policy's spec.cluster must be the binding's name, {name}"
+    );
     let worker_uid = identity(&worker).await?;
-    ensure!(worker_uid != identity(&computing).await?, "both contexts lead to one cluster: name the computing cluster with --context");
+    ensure!(
+        worker_uid != identity(&computing).await?,
+        "both contexts lead to one cluster: name the computing cluster with --context"
+    );
     // Its Secret would be overwritten with another cluster's credential.
     if let Some(same) = bindings.iter().find(|binding| binding.name() == name) {
         let bound = same.0.status.as_ref().and_then(|status| status.worker.as_ref());
         let is_same = same.0.spec.cluster_id == options.cluster_id && bound.is_none_or(|bound| bound.uid == worker_uid);
-        ensure!(is_same, "the ClusterBinding {name} has another ID or another worker: choose another --name and --cluster-id");
+        ensure!(
+            is_same,
+            "the ClusterBinding {name} has another ID or another worker: choose another --name and --cluster-id"
+        );
     }
 
     let step = Step { dry_run: options.dry_run, patience: options.timeout };
@@ -92,7 +123,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     step.install(&worker, Chart::Worker, &image).await?;
     step.install(&computing, Chart::Computing, &image).await?;
     let server = options.worker_server.as_deref().unwrap_or(&worker.server);
-    let credential = if options.dry_run { json!({ "kubeconfig": "(the worker's token)" }) } else { credential(&worker, server).await?.to_secret_data() };
+    let credential = if options.dry_run {
+        json!({ "kubeconfig": "(the worker's token)" })
+    } else {
+        credential(&worker, server).await?.to_secret_data()
+    };
     step.apply(&computing, &binding_objects(&name, &options.cluster_id, credential), "kubeocean-bind").await?;
     let policies: Vec<_> = policies.iter().map(applicable).collect();
     step.apply(&worker, &policies, "kubeocean-bind").await?;
@@ -116,7 +151,11 @@ struct Step {
 impl Step {
     async fn install(&self, cluster: &Cluster, chart: Chart, image: &str) -> anyhow::Result<()> {
         if chart.installed(cluster).await? == Installed::Otherwise {
-            progress(&format!("The chart {} is already installed at {}, and is left as it is", chart.name(), cluster.server));
+            progress(&format!(
+                "The chart {} is already installed at {}, and is left as it is",
+                chart.name(),
+                cluster.server
+            ));
             return Ok(());
         }
         if !self.dry_run {
@@ -139,20 +178,31 @@ impl Step {
 }
 
 async fn identity(cluster: &Cluster) -> anyhow::Result<String> {
-    cluster.get::<Namespace>("", "kube-system").await?.and_then(|system| system.metadata.uid).context("the cluster has no kube-system")
+    cluster
+        .get::<Namespace>("", "kube-system")
+        .await?
+        .and_then(|system| system.metadata.uid)
+        .context("the cluster has no kube-system")
 }
 
 async fn installed_image(computing: &Cluster) -> anyhow::Result<Option<String>> {
     let manager = computing.get::<k8s_openapi::api::apps::v1::Deployment>(SYSTEM, "kubeocean-manager").await?;
-    Ok(manager.and_then(|manager| image(manager.data["spec"]["template"]["spec"]["containers"][0]["image"].as_str()?).ok()))
+    Ok(manager
+        .and_then(|manager| image(manager.data["spec"]["template"]["spec"]["containers"][0]["image"].as_str()?).ok()))
 }
 
 async fn credential(worker: &Cluster, server: &str) -> anyhow::Result<Credential> {
     let issued = async || {
         let secret = worker.get::<Secret>(MOUNT_NAMESPACE, "kubeocean-syncer").await?;
-        let secret = secret.context("the worker chart was installed with other names: use hack/kubeconfig.sh and write the binding yourself")?;
-        let token = serde_json::from_value(secret.data["data"]["token"].clone()).ok().filter(|_| secret.data["data"]["token"].is_string());
-        let read = |k8s_openapi::ByteString(token)| (String::from_utf8_lossy(&token).into_owned(), secret.data["data"]["ca.crt"].clone());
+        let secret = secret.context(
+            "the worker chart was installed with other names: use hack/kubeconfig.sh and write the binding yourself",
+        )?;
+        let token = serde_json::from_value(secret.data["data"]["token"].clone())
+            .ok()
+            .filter(|_| secret.data["data"]["token"].is_string());
+        let read = |k8s_openapi::ByteString(token)| {
+            (String::from_utf8_lossy(&token).into_owned(), secret.data["data"]["ca.crt"].clone())
+        };
         Ok(token.map(read).ok_or("the worker has not issued it yet".to_owned()))
     };
     let (token, authority) = wait_for("the token", Duration::from_secs(60), issued).await?;
@@ -177,8 +227,11 @@ fn binding_objects(name: &str, cluster_id: &str, credential: Value) -> [Value; 2
 
 /// Without what an exported policy carries of its old cluster.
 fn applicable(policy: &Value) -> Value {
-    let metadata: Value = ["name", "labels", "annotations"].map(|field| (field, policy["metadata"][field].clone())).into_iter().collect();
-    policy_file::without_nulls(&json!({ "apiVersion": API_VERSION, "kind": policy_file::KIND, "metadata": metadata, "spec": policy["spec"] }))
+    let metadata: Value =
+        ["name", "labels", "annotations"].map(|field| (field, policy["metadata"][field].clone())).into_iter().collect();
+    policy_file::without_nulls(
+        &json!({ "apiVersion": API_VERSION, "kind": policy_file::KIND, "metadata": metadata, "spec": policy["spec"] }),
+    )
 }
 
 async fn until_ready(computing: &Cluster, name: &str, patience: Duration) -> anyhow::Result<()> {
@@ -189,5 +242,7 @@ async fn until_ready(computing: &Cluster, name: &str, patience: Duration) -> any
         let unseen = "no manager has started. Can the nodes pull the image? --image names another";
         Ok(if is_ready { Ok(()) } else { Err(ready["message"].as_str().unwrap_or(unseen).to_owned()) })
     };
-    wait_for("the binding", patience, look).await.context("the binding is not Ready: `kubeocean doctor` may say more, and bind can be run again")
+    wait_for("the binding", patience, look)
+        .await
+        .context("the binding is not Ready: `kubeocean doctor` may say more, and bind can be run again")
 }

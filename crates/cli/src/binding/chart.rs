@@ -53,7 +53,11 @@ impl Chart {
         objects[0]["metadata"]["annotations"]["helm.sh/resource-policy"] = "keep".into();
         for metadata in objects.iter_mut().map(|object| &mut object["metadata"]) {
             metadata["labels"]["app.kubernetes.io/managed-by"] = "Helm".into();
-            for (key, value) in [("meta.helm.sh/release-name", self.name()), ("meta.helm.sh/release-namespace", "default"), (MADE_BY_BIND, "true")] {
+            for (key, value) in [
+                ("meta.helm.sh/release-name", self.name()),
+                ("meta.helm.sh/release-namespace", "default"),
+                (MADE_BY_BIND, "true"),
+            ] {
                 metadata["annotations"][key] = value.into();
             }
         }
@@ -103,16 +107,25 @@ fn locate<'a>(cluster: &Cluster, object: &'a Value) -> anyhow::Result<(Api<Objec
 }
 
 fn failure(verb: &str, object: &Value, error: &kube::Error) -> anyhow::Error {
-    anyhow!("cannot {verb} {} {}: {}", json::text(&object["kind"]), json::text(&object["metadata"]["name"]), describe(error))
+    anyhow!(
+        "cannot {verb} {} {}: {}",
+        json::text(&object["kind"]),
+        json::text(&object["metadata"]["name"]),
+        describe(error)
+    )
 }
 
 /// `Err` inside is for what passes by itself: a CRD that is not served yet, or a namespace that is still being deleted.
 pub async fn apply(cluster: &Cluster, object: &Value, manager: &str) -> anyhow::Result<Result<(), String>> {
     let (api, name) = locate(cluster, object)?;
     match api.patch(name, &PatchParams::apply(manager).force(), &Patch::Apply(object)).await {
-        Ok(applied) if applied.metadata.deletion_timestamp.is_some() => Ok(Err(format!("the earlier {name} is still being deleted"))),
+        Ok(applied) if applied.metadata.deletion_timestamp.is_some() => {
+            Ok(Err(format!("the earlier {name} is still being deleted")))
+        }
         Ok(_) => Ok(Ok(())),
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(Err(format!("{} is not served yet", json::text(&object["kind"])))),
+        Err(kube::Error::Api(status)) if status.code == 404 => {
+            Ok(Err(format!("{} is not served yet", json::text(&object["kind"]))))
+        }
         Err(error) => Err(failure("apply", object, &error)),
     }
 }

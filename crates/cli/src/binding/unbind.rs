@@ -67,7 +67,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let secret = &binding.0.spec.secret_ref;
     let is_shared = computing.bindings().await?.iter().any(|other| other.0.spec.secret_ref == *secret);
     let stored = computing.get::<Secret>(&secret.namespace, &secret.name).await?;
-    if let Some(uid) = stored.filter(|stored| !is_shared && stored.annotations().contains_key(MADE_BY_BIND)).and_then(|stored| stored.uid()) {
+    if let Some(uid) = stored
+        .filter(|stored| !is_shared && stored.annotations().contains_key(MADE_BY_BIND))
+        .and_then(|stored| stored.uid())
+    {
         computing.objects::<Secret>(&secret.namespace).delete(&secret.name, &uid, DeleteParams::default()).await?;
     }
     if computing.bindings().await?.is_empty() {
@@ -88,7 +91,9 @@ async fn running_pods(computing: &Cluster, binding: &Binding) -> anyhow::Result<
     let mut pods = computing.list::<Pod>("", "").await?;
     pods.retain(|pod| {
         let is_placeholder = pod.metadata.namespace.as_deref() == Some(PLACEHOLDER_NAMESPACE);
-        vnodes.contains(json::text(&pod.data["spec"]["nodeName"])) && !is_finished(&pod.data["status"]) && !is_placeholder
+        vnodes.contains(json::text(&pod.data["spec"]["nodeName"]))
+            && !is_finished(&pod.data["status"])
+            && !is_placeholder
     });
     Ok(pods.iter().map(|pod| cache::key(&pod.metadata)).collect())
 }
@@ -96,23 +101,33 @@ async fn running_pods(computing: &Cluster, binding: &Binding) -> anyhow::Result<
 async fn delete(computing: &Cluster, binding: &Binding, options: &Options) -> anyhow::Result<()> {
     let bindings = computing.objects::<ClusterBinding>("");
     if options.abandon_worker {
-        bindings.patch(binding.name(), &json!({ "metadata": { "annotations": { annotation::ABANDON_WORKER: "true" } } })).await?;
+        bindings
+            .patch(binding.name(), &json!({ "metadata": { "annotations": { annotation::ABANDON_WORKER: "true" } } }))
+            .await?;
     }
     bindings.delete(binding.name(), binding.uid(), DeleteParams::default()).await?;
     let look = async || {
-        let present = bindings.get(binding.name()).await?.filter(|present| present.uid().as_deref() == Some(binding.uid()));
+        let present =
+            bindings.get(binding.name()).await?.filter(|present| present.uid().as_deref() == Some(binding.uid()));
         let why = |present| {
             let ready = condition(&as_json(&present), "Ready").clone();
-            ready["message"].as_str().filter(|_| ready["status"] != "True").unwrap_or("the manager has not begun").to_owned()
+            ready["message"]
+                .as_str()
+                .filter(|_| ready["status"] != "True")
+                .unwrap_or("the manager has not begun")
+                .to_owned()
         };
         Ok(present.map_or(Ok(()), |present| Err(why(present))))
     };
-    wait_for("the binding to go", options.timeout, look).await.context("unbinding goes on by itself. If the worker is gone for good, add --abandon-worker")
+    wait_for("the binding to go", options.timeout, look)
+        .await
+        .context("unbinding goes on by itself. If the worker is gone for good, add --abandon-worker")
 }
 
 async fn is_free_of_others(worker: &Cluster, binding: &Binding) -> anyhow::Result<bool> {
     let anchor = worker.get::<ConfigMap>(MOUNT_NAMESPACE, ANCHOR).await?;
-    Ok(anchor.is_none_or(|anchor| anchor.annotations().get(annotation::BINDING_UID).is_none_or(|uid| uid == binding.uid())))
+    Ok(anchor
+        .is_none_or(|anchor| anchor.annotations().get(annotation::BINDING_UID).is_none_or(|uid| uid == binding.uid())))
 }
 
 async fn uninstall(cluster: &Cluster, chart: Chart) -> anyhow::Result<()> {
@@ -121,7 +136,10 @@ async fn uninstall(cluster: &Cluster, chart: Chart) -> anyhow::Result<()> {
             progress(&format!("Removing {} from {}", chart.name(), cluster.server));
             chart.remove(cluster).await?;
         }
-        Installed::Otherwise => say(&format!("bind did not install the chart {0}, so it stays: `helm uninstall {0}` removes it.", chart.name())),
+        Installed::Otherwise => say(&format!(
+            "bind did not install the chart {0}, so it stays: `helm uninstall {0}` removes it.",
+            chart.name()
+        )),
         Installed::No => {}
     }
     Ok(())

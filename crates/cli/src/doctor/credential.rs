@@ -42,7 +42,9 @@ pub fn expiry(expires: Option<Timestamp>, now: Timestamp) -> Finding {
     match expires {
         None => (Level::Ok, "it names no expiry".to_owned()),
         Some(time) if time <= now => (Level::Error, format!("it expired at {time}: {ADVICE}")),
-        Some(time) if time.duration_since(now).as_hours() < WARNING_DAYS * 24 => (Level::Warning, format!("it expires at {time}: {ADVICE}")),
+        Some(time) if time.duration_since(now).as_hours() < WARNING_DAYS * 24 => {
+            (Level::Warning, format!("it expires at {time}: {ADVICE}"))
+        }
         Some(time) => (Level::Ok, format!("it expires at {time}")),
     }
 }
@@ -54,7 +56,9 @@ async fn is_allowed(worker: &Cluster, review: &Value) -> anyhow::Result<bool> {
 pub async fn missing(worker: &Cluster, mount_namespace: &str) -> anyhow::Result<Finding> {
     let needed = Permission::not_shown_by(&Value::Null).into_iter().map(|permission| (permission, Level::Error));
     let (mut level, mut missing) = (Level::Ok, Vec::new());
-    for (permission, weight) in needed.chain(Permission::optional().into_iter().map(|permission| (permission, Level::Warning))) {
+    for (permission, weight) in
+        needed.chain(Permission::optional().into_iter().map(|permission| (permission, Level::Warning)))
+    {
         if !is_allowed(worker, &permission.review(mount_namespace)).await? {
             level = if level == Level::Ok { weight } else { level };
             missing.push(permission.to_string());
@@ -77,7 +81,13 @@ pub async fn excessive(worker: &Cluster, mount_namespace: &str) -> anyhow::Resul
     Ok(if granted.is_empty() {
         (Level::Ok, format!("it has none of {} dangerous permissions outside {mount_namespace}", EXCESSIVE.len()))
     } else {
-        (Level::Warning, format!("in the whole worker it may {}: use the worker chart's ServiceAccount, with its defaults", granted.join(", ")))
+        (
+            Level::Warning,
+            format!(
+                "in the whole worker it may {}: use the worker chart's ServiceAccount, with its defaults",
+                granted.join(", ")
+            ),
+        )
     })
 }
 
@@ -88,7 +98,9 @@ mod tests {
     #[test]
     fn a_token_tells_when_it_expires() {
         let now = Timestamp::from_second(1_800_000_000).unwrap();
-        for (days, expected) in [(None, Level::Ok), (Some(31), Level::Ok), (Some(29), Level::Warning), (Some(0), Level::Error)] {
+        for (days, expected) in
+            [(None, Level::Ok), (Some(31), Level::Ok), (Some(29), Level::Warning), (Some(0), Level::Error)]
+        {
             let claims = json!({ "exp": days.map(|days: i64| now.as_second() + days * 86_400) });
             let kubeconfig = json!({
                 "clusters": [{ "name": "c", "cluster": { "server": "https://worker", "certificate-authority-data": "YQ==" } }],

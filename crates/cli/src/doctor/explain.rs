@@ -15,21 +15,31 @@ use super::{Finding, Level};
 use crate::{cluster::condition, status::state_of};
 
 pub fn pod(pod: &Value, vnodes: &[Value]) -> Finding {
-    let (status, Some(node)) = (&pod["status"], pod["spec"]["nodeName"].as_str()) else { return (Level::Error, unscheduled(pod, vnodes)) };
+    let (status, Some(node)) = (&pod["status"], pod["spec"]["nodeName"].as_str()) else {
+        return (Level::Error, unscheduled(pod, vnodes));
+    };
     let Some(vnode) = vnodes.iter().find(|vnode| vnode["metadata"]["name"] == node) else {
         return (Level::Ok, format!("it is on {node}, which is no vnode"));
     };
-    let containers = ["initContainerStatuses", "containerStatuses"].into_iter().flat_map(|list| json::items(&status[list]));
+    let containers =
+        ["initContainerStatuses", "containerStatuses"].into_iter().flat_map(|list| json::items(&status[list]));
     let mut waits = containers.map(|container| &container["state"]["waiting"]);
     let disruption = condition(pod, "DisruptionTarget")["message"].as_str();
-    let cause = disruption.or(status["message"].as_str()).or_else(|| waits.find_map(|waiting| waiting["message"].as_str()));
+    let cause =
+        disruption.or(status["message"].as_str()).or_else(|| waits.find_map(|waiting| waiting["message"].as_str()));
     match (json::text(&status["phase"]), cause) {
         ("Succeeded", _) => (Level::Ok, format!("it succeeded on {node}")),
-        ("Failed", cause) => (Level::Error, format!("it failed on {node}: {}", cause.unwrap_or("a container ended with an error"))),
-        _ if state_of(vnode) == "NotReady" => (Level::Error, format!("{node} is not Ready: run `kubeocean doctor node/{node}`")),
+        ("Failed", cause) => {
+            (Level::Error, format!("it failed on {node}: {}", cause.unwrap_or("a container ended with an error")))
+        }
+        _ if state_of(vnode) == "NotReady" => {
+            (Level::Error, format!("{node} is not Ready: run `kubeocean doctor node/{node}`"))
+        }
         (_, Some(cause)) => (Level::Error, format!("on {node}: {cause}")),
         ("Running", None) => (Level::Ok, format!("it runs on {node}")),
-        (_, None) => (Level::Warning, format!("it is starting on {node}. `kubectl describe pod` shows the worker's Events")),
+        (_, None) => {
+            (Level::Warning, format!("it is starting on {node}. `kubectl describe pod` shows the worker's Events"))
+        }
     }
 }
 
@@ -49,7 +59,10 @@ fn unscheduled(pod: &Value, vnodes: &[Value]) -> String {
     } else {
         String::new()
     };
-    format!("it has no node. {hint}The scheduler says: {}", condition(pod, "PodScheduled")["message"].as_str().unwrap_or("nothing yet"))
+    format!(
+        "it has no node. {hint}The scheduler says: {}",
+        condition(pod, "PodScheduled")["message"].as_str().unwrap_or("nothing yet")
+    )
 }
 
 pub fn node(binding: &Binding, node: &Object, policies: &[Value], has_anchor: bool, now: Timestamp) -> Option<Finding> {
@@ -57,20 +70,31 @@ pub fn node(binding: &Binding, node: &Object, policies: &[Value], has_anchor: bo
     let naming_us = policies.iter().filter(|policy| json::text(&policy["spec"]["cluster"]).trim() == binding.name());
     let read = |policy: &Value| {
         let metadata = &policy["metadata"];
-        Policy::read(json::text(&metadata["name"]), json::read_time(&metadata["creationTimestamp"]).unwrap_or(now), &policy["spec"])
+        Policy::read(
+            json::text(&metadata["name"]),
+            json::read_time(&metadata["creationTimestamp"]).unwrap_or(now),
+            &policy["spec"],
+        )
     };
     let ours: Vec<_> = naming_us.map(read).collect();
     let (ranking, object) = (Ranking::new(&ours), json!(binding.0));
-    let is_accepted = Selector::read(binding.0.spec.node_selector.as_ref()).is_ok_and(|selector| selector.matches(&node.name, &node.labels));
+    let is_accepted = Selector::read(binding.0.spec.node_selector.as_ref())
+        .is_ok_and(|selector| selector.matches(&node.name, &node.labels));
     let ready = condition(&object, "Ready");
 
     let obstacle = match ranking.governing(&node.name, &node.labels) {
-        _ if !has_anchor => "the owner has deleted the anchor, which stops lending until the worker chart is upgraded".to_owned(),
+        _ if !has_anchor => {
+            "the owner has deleted the anchor, which stops lending until the worker chart is upgraded".to_owned()
+        }
         _ if is_virtual_node(&node.labels) => "it is itself a virtual node".to_owned(),
         _ if !is_accepted => "its labels do not match the binding's spec.nodeSelector".to_owned(),
-        None if ours.is_empty() => format!("no policy in the worker has `cluster: {}`, the binding's name", binding.name()),
+        None if ours.is_empty() => {
+            format!("no policy in the worker has `cluster: {}`, the binding's name", binding.name())
+        }
         None => match ranking.sole_winner().zip(ours.iter().find(|policy| policy.selects(&node.name, &node.labels))) {
-            Some((winner, loser)) => format!("the policy {} selects it, but the older {} wins and does not", loser.name, winner.name),
+            Some((winner, loser)) => {
+                format!("the policy {} selects it, but the older {} wins and does not", loser.name, winner.name)
+            }
             None => "no policy's spec.nodeSelector matches its labels".to_owned(),
         },
         Some(Policy { name, terms: Err(invalid), .. }) => format!("the policy {name} has an error: {invalid}"),
@@ -99,13 +123,16 @@ mod tests {
 
     #[test]
     fn names_what_keeps_a_node_from_being_lent() {
-        let selecting = |key: &str| format!("nodeSelector: {{nodeSelectorTerms: [{{matchExpressions: [{{key: {key}, operator: Exists}}]}}]}}");
+        let selecting = |key: &str| {
+            format!("nodeSelector: {{nodeSelectorTerms: [{{matchExpressions: [{{key: {key}, operator: Exists}}]}}]}}")
+        };
         let binding = format!(
             "{{metadata: {{name: b}}, spec: {{clusterID: c, secretRef: {{name: s, namespace: s}}, {}}},
                status: {{conditions: [{{type: Ready, status: 'True', reason: r, message: m, lastTransitionTime: '2027-01-01T00:00:00Z'}}]}}}}",
             selecting("role")
         );
-        let (binding, elsewhere) = (Binding::read(yaml(&binding)).unwrap(), format!("cluster: b, {}", selecting("other")));
+        let (binding, elsewhere) =
+            (Binding::read(yaml(&binding)).unwrap(), format!("cluster: b, {}", selecting("other")));
         for (label, spec, policies, expected) in [
             ("role", "", vec!["cluster: b"], "it is lent by the policy p0"),
             ("none", "", vec!["cluster: b"], "the binding's spec.nodeSelector"),
@@ -117,10 +144,13 @@ mod tests {
             ("role", "unschedulable: true", vec!["cluster: b"], "cordoned"),
         ] {
             let status = "{conditions: [{type: Ready, status: 'True'}]}";
-            let object = yaml(&format!("{{metadata: {{name: a, uid: u, labels: {{{label}: x}}}}, spec: {{{spec}}}, status: {status}}}"));
+            let object = yaml(&format!(
+                "{{metadata: {{name: a, uid: u, labels: {{{label}: x}}}}, spec: {{{spec}}}, status: {status}}}"
+            ));
             let policy = |(index, spec)| yaml(&format!("{{metadata: {{name: p{index}}}, spec: {{{spec}}}}}"));
             let policies: Vec<Value> = policies.iter().enumerate().map(policy).collect();
-            let (_, message) = node(&binding, &object, &policies, true, "2027-01-01T12:00:00Z".parse().unwrap()).unwrap();
+            let (_, message) =
+                node(&binding, &object, &policies, true, "2027-01-01T12:00:00Z".parse().unwrap()).unwrap();
             assert!(message.contains(expected), "{message}");
         }
     }

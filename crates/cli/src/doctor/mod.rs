@@ -115,7 +115,10 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
 
     let mut findings = Findings::default();
     if kind == "pod" {
-        let pod = computing.get::<Pod>(namespace, name).await?.with_context(|| format!("there is no pod {name} in {namespace}: try --namespace"))?;
+        let pod = computing
+            .get::<Pod>(namespace, name)
+            .await?
+            .with_context(|| format!("there is no pod {name} in {namespace}: try --namespace"))?;
         findings.add(&format!("{namespace}/{name}"), "pod", Ok(explain::pod(&as_json(&pod), &vnodes)));
     } else if kind == "node" {
         explain_node(&computing, &bindings, name, &mut findings).await?;
@@ -126,7 +129,11 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
             let vnodes: Vec<_> = vnodes.iter().filter(is_its).collect();
             examine(&computing, binding, &vnodes, &mut findings).await;
             if options.probe {
-                findings.add(binding.name(), "probe", probe::run(&computing, &vnodes, namespace, &options.probe_image).await);
+                findings.add(
+                    binding.name(),
+                    "probe",
+                    probe::run(&computing, &vnodes, namespace, &options.probe_image).await,
+                );
             }
         }
     }
@@ -138,8 +145,13 @@ async fn manager(computing: &Cluster, bindings: usize) -> anyhow::Result<Finding
     let managers = computing.list::<Deployment>("", "control-plane=kubeocean-manager").await?;
     Ok(match managers.first().map(|manager| manager.data["status"]["readyReplicas"].as_u64().unwrap_or(0)) {
         None => (Level::Error, "kubeocean is not installed here: run `kubeocean bind`, or check --context".to_owned()),
-        Some(0) => (Level::Error, "no replica is ready: see `kubectl describe pod -A -l control-plane=kubeocean-manager`".to_owned()),
-        Some(_) if bindings == 0 => (Level::Warning, "it runs, but there is no ClusterBinding: run `kubeocean bind`".to_owned()),
+        Some(0) => (
+            Level::Error,
+            "no replica is ready: see `kubectl describe pod -A -l control-plane=kubeocean-manager`".to_owned(),
+        ),
+        Some(_) if bindings == 0 => {
+            (Level::Warning, "it runs, but there is no ClusterBinding: run `kubeocean bind`".to_owned())
+        }
         Some(ready) => (Level::Ok, format!("{ready} ready")),
     })
 }
@@ -184,14 +196,23 @@ async fn examine(computing: &Cluster, binding: &Binding, vnodes: &[&Value], find
     findings.add(name, "Service ranges", network::service_ranges(computing, &worker, mount).await);
 }
 
-async fn explain_node(computing: &Cluster, bindings: &[Binding], name: &str, findings: &mut Findings) -> anyhow::Result<()> {
-    let vnode = computing.get::<Node>("", name).await?.map(|vnode| as_json(&vnode)["metadata"].take()).unwrap_or_default();
+async fn explain_node(
+    computing: &Cluster,
+    bindings: &[Binding],
+    name: &str,
+    findings: &mut Findings,
+) -> anyhow::Result<()> {
+    let vnode =
+        computing.get::<Node>("", name).await?.map(|vnode| as_json(&vnode)["metadata"].take()).unwrap_or_default();
     let name = vnode["annotations"][kubeocean_api::keys::annotation::NODE_NAME].as_str().unwrap_or(name);
     for binding in bindings {
         let look = async {
-            let worker = connect(&Credential::from_secret(&computing.client, &binding.0.spec.secret_ref).await?).await?;
+            let worker =
+                connect(&Credential::from_secret(&computing.client, &binding.0.spec.secret_ref).await?).await?;
             let nodes = worker.list::<Node>("", "").await?;
-            let Some(node) = nodes.iter().find(|node| node.metadata.name.as_deref() == Some(name)) else { return Ok(None) };
+            let Some(node) = nodes.iter().find(|node| node.metadata.name.as_deref() == Some(name)) else {
+                return Ok(None);
+            };
             let policies: Vec<_> = worker.list::<ResourceLeasingPolicy>("", "").await?.iter().map(as_json).collect();
             let has_anchor = worker.get::<ConfigMap>(binding.0.spec.mount_namespace(), ANCHOR).await?.is_some();
             anyhow::Ok(explain::node(binding, node, &policies, has_anchor, Timestamp::now()))

@@ -26,9 +26,15 @@ async fn fetch(cluster: &Cluster, path: &str) -> anyhow::Result<String> {
 
 pub async fn versions(computing: &Cluster, worker: &Cluster) -> anyhow::Result<Finding> {
     let minor = async |cluster: &Cluster| {
-        let version = fetch(cluster, "/version").await.with_context(|| format!("cannot ask {} from this machine", cluster.server))?;
+        let version = fetch(cluster, "/version")
+            .await
+            .with_context(|| format!("cannot ask {} from this machine", cluster.server))?;
         let version: Value = serde_json::from_str(&version)?;
-        json::text(&version["gitVersion"]).split('.').nth(1).and_then(|minor| minor.parse().ok()).context("it gives no version")
+        json::text(&version["gitVersion"])
+            .split('.')
+            .nth(1)
+            .and_then(|minor| minor.parse().ok())
+            .context("it gives no version")
     };
     Ok(skew(minor(computing).await?, minor(worker).await?))
 }
@@ -50,7 +56,10 @@ pub async fn proxier(computing: &Cluster, vnodes: &[&Value]) -> anyhow::Result<F
     Ok(match fetch(computing, &format!("/api/v1/nodes/{name}/proxy/healthz")).await {
         Ok(_) => (Level::Ok, format!("the API server reaches it for {name}")),
         Err(error) if error.to_string().contains("is forbidden") => return Err(error),
-        Err(error) => (Level::Error, format!("logs and exec will fail on {name}, whose address the API server must reach and trust: {error}")),
+        Err(error) => (
+            Level::Error,
+            format!("logs and exec will fail on {name}, whose address the API server must reach and trust: {error}"),
+        ),
     })
 }
 
@@ -61,10 +70,16 @@ pub async fn pod_ranges(computing: &Cluster, worker: &Cluster) -> anyhow::Result
         anyhow::Ok(texts.filter_map(|range| json::text(range).parse().ok()).collect::<Vec<IpNet>>())
     };
     let (own, theirs) = (ranges(computing).await?, ranges(worker).await?);
-    let overlapping = |own: &IpNet| theirs.iter().find(|other| own.contains(*other) || other.contains(own)).map(|other| (*own, *other));
+    let overlapping = |own: &IpNet| {
+        theirs.iter().find(|other| own.contains(*other) || other.contains(own)).map(|other| (*own, *other))
+    };
     Ok(match own.iter().find_map(overlapping) {
-        Some((own, other)) => (Level::Error, format!("{own} here overlaps {other} in the worker, so pods cannot reach each other")),
-        None if own.is_empty() || theirs.is_empty() => (Level::Warning, "not checked: the nodes have no spec.podCIDRs".to_owned()),
+        Some((own, other)) => {
+            (Level::Error, format!("{own} here overlaps {other} in the worker, so pods cannot reach each other"))
+        }
+        None if own.is_empty() || theirs.is_empty() => {
+            (Level::Warning, "not checked: the nodes have no spec.podCIDRs".to_owned())
+        }
         None => (Level::Ok, "they do not overlap".to_owned()),
     })
 }
@@ -76,13 +91,20 @@ pub async fn service_ranges(computing: &Cluster, worker: &Cluster, mount_namespa
     let address = json::text(&mirror.context("the worker chart's Services are missing")?.data["spec"]["clusterIP"]);
     let trial = json!({ "metadata": { "generateName": "kubeocean-doctor-" }, "spec": { "clusterIP": address, "ports": [{ "port": 1 }] } });
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-    let answer = Api::<Service>::default_namespaced(computing.client.clone()).create(&dry_run, &serde_json::from_value(trial)?).await;
+    let answer = Api::<Service>::default_namespaced(computing.client.clone())
+        .create(&dry_run, &serde_json::from_value(trial)?)
+        .await;
     match answer {
         Err(kube::Error::Api(status)) if status.code == 422 && !status.message.contains("already allocated") => {
             Ok((Level::Ok, format!("the worker's {address} is outside this cluster's range")))
         }
         Err(error) if !describe(&error).contains("already allocated") => Err(anyhow!(describe(&error))),
-        _ => Ok((Level::Warning, format!("the worker's {address} overlaps this cluster's range, so leased pods can use only headless Services"))),
+        _ => Ok((
+            Level::Warning,
+            format!(
+                "the worker's {address} overlaps this cluster's range, so leased pods can use only headless Services"
+            ),
+        )),
     }
 }
 
@@ -92,7 +114,8 @@ mod tests {
 
     #[test]
     fn an_older_worker_or_an_untested_version_is_a_warning() {
-        let levels = [(34, 34), (29, 34), (34, 29), (28, 30), (34, 35)].map(|(computing, worker)| skew(computing, worker).0);
+        let levels =
+            [(34, 34), (29, 34), (34, 29), (28, 30), (34, 35)].map(|(computing, worker)| skew(computing, worker).0);
         assert_eq!(levels, [Level::Ok, Level::Ok, Level::Warning, Level::Warning, Level::Warning]);
     }
 }

@@ -42,10 +42,12 @@ fn of_the_go_one() -> String {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let (worker, computing) = (options.worker.required(&options.target)?.connect().await?, options.target.connect().await?);
+    let (worker, computing) =
+        (options.worker.required(&options.target)?.connect().await?, options.target.connect().await?);
     let binding = computing.binding(options.name.as_deref()).await?;
     let mount = binding.0.spec.mount_namespace();
-    let anchor = worker.get::<ConfigMap>(mount, ANCHOR).await?.and_then(|found| Anchor::read(&found.metadata, &found.data));
+    let anchor =
+        worker.get::<ConfigMap>(mount, ANCHOR).await?.and_then(|found| Anchor::read(&found.metadata, &found.data));
     let policies: Vec<_> = worker.list::<ResourceLeasingPolicy>("", "").await?.iter().map(as_json).collect();
     let pods = takeover::pairs(&computing, &binding, worker.list::<Pod>(mount, &of_the_go_one()).await?).await?;
 
@@ -55,9 +57,16 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Some(format!("{}: {why}", pod.as_ref()?.id.key()))
     });
     section("The lease would change", "The leases stay as they are.", review::lease_changes(&binding, &policies));
-    section("These pods run on, but a new one like them would be refused", "No running pod would be refused.", refused.collect());
+    section(
+        "These pods run on, but a new one like them would be refused",
+        "No running pod would be refused.",
+        refused.collect(),
+    );
     let orphans = pods.iter().filter(|(_, pod)| pod.is_none()).count();
-    say(&format!("{} physical pods would be taken over, and {orphans} without a virtual pod then stopped.", pods.len()));
+    say(&format!(
+        "{} physical pods would be taken over, and {orphans} without a virtual pod then stopped.",
+        pods.len()
+    ));
     if options.dry_run {
         return Ok(());
     }

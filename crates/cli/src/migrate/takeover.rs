@@ -32,8 +32,13 @@ use crate::{
 };
 
 /// Each of the binding's physical pods, with its virtual pod if that still exists.
-pub async fn pairs(computing: &Cluster, binding: &Binding, physical: Vec<Object>) -> anyhow::Result<Vec<(Object, Option<VirtualPod>)>> {
-    let listed = computing.list::<Pod>("", "").await?.into_iter().filter_map(|pod| VirtualPod::read(pod.metadata, pod.data));
+pub async fn pairs(
+    computing: &Cluster,
+    binding: &Binding,
+    physical: Vec<Object>,
+) -> anyhow::Result<Vec<(Object, Option<VirtualPod>)>> {
+    let listed =
+        computing.list::<Pod>("", "").await?.into_iter().filter_map(|pod| VirtualPod::read(pod.metadata, pod.data));
     let mut by_uid: HashMap<_, _> = listed.map(|pod| (pod.id.uid.clone(), pod)).collect();
     let prefix = names::vnode_prefix(&binding.0.spec.cluster_id);
     let mut pairs = Vec::new();
@@ -41,7 +46,8 @@ pub async fn pairs(computing: &Cluster, binding: &Binding, physical: Vec<Object>
         let annotated = |key| pod.annotations().get(key).map_or("", String::as_str);
         // Otherwise we could not tell whose the copies are, and would remove those that the other one's pods need.
         ensure!(
-            annotated(annotation::VIRTUAL_NODE_NAME).starts_with(&prefix) || annotated(annotation::VIRTUAL_NODE_NAME).is_empty(),
+            annotated(annotation::VIRTUAL_NODE_NAME).starts_with(&prefix)
+                || annotated(annotation::VIRTUAL_NODE_NAME).is_empty(),
             "the physical pod {} belongs to another binding. A worker can serve only one: remove the other first",
             pod.name_any()
         );
@@ -62,20 +68,34 @@ pub async fn run(computing: &Cluster, worker: &Cluster, binding: &Binding, clust
     let servers = format!("{}={},!{}", label::CLUSTER_BINDING, names::label_value(binding.name()), label::BINDING_UID);
     let servers = format!("{servers},app.kubernetes.io/managed-by=kubeocean-manager");
     patch_each::<Deployment>(computing, "", &servers, |_| Some(json!({ "spec": { "replicas": 0 } }))).await?;
-    let own_pods = format!("k8s-app in (kubeocean-syncer-{cluster_id},kubeocean-proxier-{cluster_id}),!{}", label::BINDING_UID);
-    let stopped = async || Ok(computing.list::<Pod>("", &own_pods).await?.first().map_or(Ok(()), |pod| Err(format!("{} still runs", pod.name_any()))));
+    let own_pods =
+        format!("k8s-app in (kubeocean-syncer-{cluster_id},kubeocean-proxier-{cluster_id}),!{}", label::BINDING_UID);
+    let stopped = async || {
+        Ok(computing
+            .list::<Pod>("", &own_pods)
+            .await?
+            .first()
+            .map_or(Ok(()), |pod| Err(format!("{} still runs", pod.name_any()))))
+    };
     wait_for("them to stop", Duration::from_secs(120), stopped).await?;
 
     progress("Taking over the objects in the worker");
     adopt(computing, worker, binding, &anchor, cluster_domain).await?;
     progress("Removing the old marks and finalizers");
-    patch_each::<Node>(worker, "", marks::POLICY_APPLIED, |node| marks::without(node, &[marks::POLICY_APPLIED], &[], "")).await?;
-    let off_policy = |policy: &Object| marks::without(policy, &[], &[], marks::POLICY_FINALIZER).filter(|_| policy.data["spec"]["cluster"] == binding.name());
+    patch_each::<Node>(worker, "", marks::POLICY_APPLIED, |node| {
+        marks::without(node, &[marks::POLICY_APPLIED], &[], "")
+    })
+    .await?;
+    let off_policy = |policy: &Object| {
+        marks::without(policy, &[], &[], marks::POLICY_FINALIZER)
+            .filter(|_| policy.data["spec"]["cluster"] == binding.name())
+    };
     patch_each::<ResourceLeasingPolicy>(worker, "", "", off_policy).await?;
     patch_each::<Node>(computing, "", &format!("{}={cluster_id}", label::CLUSTER_ID), marks::off_vnode).await?;
     let off_pod = |pod: &Object| {
-        let is_its = pod.annotations().get(annotation::PHYSICAL_POD_NAMESPACE).is_some_and(|namespace| namespace == mount)
-            && json::text(&pod.data["spec"]["nodeName"]).starts_with(&names::vnode_prefix(cluster_id));
+        let is_its =
+            pod.annotations().get(annotation::PHYSICAL_POD_NAMESPACE).is_some_and(|namespace| namespace == mount)
+                && json::text(&pod.data["spec"]["nodeName"]).starts_with(&names::vnode_prefix(cluster_id));
         marks::without(pod, &[label::MANAGED_BY], &marks::BOOKKEEPING, "").filter(|_| is_its)
     };
     patch_each::<Pod>(computing, "", label::MANAGED_BY, off_pod).await?;
@@ -91,7 +111,8 @@ pub async fn run(computing: &Cluster, worker: &Cluster, binding: &Binding, clust
 
 async fn claim(worker: &Cluster, binding: &Binding) -> anyhow::Result<Anchor> {
     let anchors = worker.objects::<ConfigMap>(binding.0.spec.mount_namespace());
-    let found = anchors.get(ANCHOR).await?.context("first upgrade the worker's chart: the mount namespace has no anchor")?;
+    let found =
+        anchors.get(ANCHOR).await?.context("first upgrade the worker's chart: the mount namespace has no anchor")?;
     let mut anchor = Anchor::read(&found.metadata, &found.data).context("the anchor is being deleted")?;
     if anchor.claim.is_none() {
         anchor.claim = Some(Claim { binding_name: binding.name().to_owned(), binding_uid: binding.uid().to_owned() });
@@ -101,14 +122,26 @@ async fn claim(worker: &Cluster, binding: &Binding) -> anyhow::Result<Anchor> {
     Ok(anchor)
 }
 
-async fn adopt(computing: &Cluster, worker: &Cluster, binding: &Binding, anchor: &Anchor, cluster_domain: &str) -> anyhow::Result<()> {
+async fn adopt(
+    computing: &Cluster,
+    worker: &Cluster,
+    binding: &Binding,
+    anchor: &Anchor,
+    cluster_domain: &str,
+) -> anyhow::Result<()> {
     let (mount, old) = (anchor.namespace.as_str(), of_the_go_one());
-    let ours = |object: &Object| json!({ "metadata": anchor.dependent(&object.name_any(), Labels::new(), Labels::new()) });
+    let ours =
+        |object: &Object| json!({ "metadata": anchor.dependent(&object.name_any(), Labels::new(), Labels::new()) });
     for (physical, pod) in pairs(computing, binding, worker.list::<Pod>(mount, &old).await?).await? {
-        let pinned = &physical.data["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-        let node = physical.data["spec"]["nodeName"].as_str().or(pinned["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str());
+        let pinned =
+            &physical.data["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        let node = physical.data["spec"]["nodeName"]
+            .as_str()
+            .or(pinned["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str());
         let node = node.unwrap_or_default();
-        let mut patch = pod.and_then(|pod| physical::adoption(&pod, node, anchor, cluster_domain)).unwrap_or_else(|| ours(&physical));
+        let mut patch = pod
+            .and_then(|pod| physical::adoption(&pod, node, anchor, cluster_domain))
+            .unwrap_or_else(|| ours(&physical));
         json::take(&mut patch["metadata"], "name");
         patch["metadata"]["annotations"][annotation::NODE_NAME] = node.into();
         marks::BOOKKEEPING.iter().for_each(|key| patch["metadata"]["annotations"][key] = Value::Null);
@@ -118,11 +151,19 @@ async fn adopt(computing: &Cluster, worker: &Cluster, binding: &Binding, anchor:
     patch_each::<Secret>(worker, mount, &old, |copy| Some(ours(copy))).await?;
     // We know a volume's copy by its claim, so it goes before the claim leaves this list.
     for claim in worker.list::<PersistentVolumeClaim>(mount, &old).await? {
-        let origin: Value = [annotation::VIRTUAL_NAMESPACE, annotation::VIRTUAL_NAME].map(|key| (key, claim.annotations().get(key).cloned())).into_iter().collect();
+        let origin: Value = [annotation::VIRTUAL_NAMESPACE, annotation::VIRTUAL_NAME]
+            .map(|key| (key, claim.annotations().get(key).cloned()))
+            .into_iter()
+            .collect();
         if let Some(volume) = claim.data["spec"]["volumeName"].as_str() {
             let volume = worker.get::<PersistentVolume>("", volume).await?;
             for volume in volume.iter().filter(|volume| volume.labels().contains_key(label::MANAGED_BY)) {
-                patch_one::<PersistentVolume>(worker, volume, &json!({ "metadata": { "labels": anchor.marks(), "annotations": origin } })).await?;
+                patch_one::<PersistentVolume>(
+                    worker,
+                    volume,
+                    &json!({ "metadata": { "labels": anchor.marks(), "annotations": origin } }),
+                )
+                .await?;
             }
         }
         patch_one::<PersistentVolumeClaim>(worker, &claim, &ours(&claim)).await?;
@@ -130,9 +171,15 @@ async fn adopt(computing: &Cluster, worker: &Cluster, binding: &Binding, anchor:
     Ok(())
 }
 
-async fn patch_one<K: Resource<DynamicType = ()>>(cluster: &Cluster, object: &Object, patch: &Value) -> anyhow::Result<()> {
+async fn patch_one<K: Resource<DynamicType = ()>>(
+    cluster: &Cluster,
+    object: &Object,
+    patch: &Value,
+) -> anyhow::Result<()> {
     match cluster.objects::<K>(&object.namespace().unwrap_or_default()).patch(&object.name_any(), patch).await {
-        Err(error) if !error.is_not_found() => Err(error).context("migrate stopped part of the way, and can be run again"),
+        Err(error) if !error.is_not_found() => {
+            Err(error).context("migrate stopped part of the way, and can be run again")
+        }
         _ => Ok(()),
     }
 }

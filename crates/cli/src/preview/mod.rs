@@ -46,15 +46,24 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let files = [Some(&options.filename), options.nodes.as_ref(), options.pods.as_ref()];
     ensure!(files.iter().flatten().filter(|path| **path == "-").count() < 2, "only one file can be standard input");
     let policies = policy_file::read(&File::read(&options.filename)?)?;
-    let objects = |path: &Option<PathBuf>, kind| path.as_ref().map_or(Ok(Vec::new()), |path| File::read(path)?.objects(kind));
+    let objects =
+        |path: &Option<PathBuf>, kind| path.as_ref().map_or(Ok(Vec::new()), |path| File::read(path)?.objects(kind));
     let worker = if options.live || options.target.context.is_some() || options.target.kubeconfig.is_some() {
         let cluster = options.target.connect().await?;
-        let (nodes, pods, policies) =
-            futures::try_join!(cluster.list::<Node>("", ""), cluster.list::<Pod>("", ""), cluster.list::<ResourceLeasingPolicy>("", ""))?;
-        let [nodes, pods, policies] = [nodes, pods, policies].map(|list| list.iter().map(as_json).collect::<Vec<Value>>());
+        let (nodes, pods, policies) = futures::try_join!(
+            cluster.list::<Node>("", ""),
+            cluster.list::<Pod>("", ""),
+            cluster.list::<ResourceLeasingPolicy>("", "")
+        )?;
+        let [nodes, pods, policies] =
+            [nodes, pods, policies].map(|list| list.iter().map(as_json).collect::<Vec<Value>>());
         Some(Worker { nodes, pods, policies })
     } else if options.nodes.is_some() {
-        Some(Worker { nodes: objects(&options.nodes, "Node")?, pods: objects(&options.pods, "Pod")?, policies: Vec::new() })
+        Some(Worker {
+            nodes: objects(&options.nodes, "Node")?,
+            pods: objects(&options.pods, "Pod")?,
+            policies: Vec::new(),
+        })
     } else {
         None
     };
@@ -66,7 +75,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 fn read_time(text: &str, zone: &TimeZone) -> anyhow::Result<Timestamp> {
     let text = text.trim();
     let in_zone = |wall: DateTime| wall.to_zoned(zone.clone()).map(|zoned| zoned.timestamp());
-    let time = text.parse().or_else(|_| text.parse::<Zoned>().map(|zoned| zoned.timestamp())).or_else(|_| in_zone(text.parse()?));
+    let time = text
+        .parse()
+        .or_else(|_| text.parse::<Zoned>().map(|zoned| zoned.timestamp()))
+        .or_else(|_| in_zone(text.parse()?));
     let time = time.ok().or(text.eq_ignore_ascii_case("now").then(Timestamp::now));
     time.with_context(|| format!("--at {text:?} is not a time such as 2027-01-04T18:00:00Z or \"2027-01-04 18:00\""))
 }

@@ -51,7 +51,11 @@ fn binding(policy: &Value) -> &str {
 }
 
 impl Preview {
-    pub fn of(filed: &[Value], worker: Option<&Worker>, moment: impl Fn(&TimeZone) -> anyhow::Result<Timestamp>) -> anyhow::Result<Self> {
+    pub fn of(
+        filed: &[Value],
+        worker: Option<&Worker>,
+        moment: impl Fn(&TimeZone) -> anyhow::Result<Timestamp>,
+    ) -> anyhow::Result<Self> {
         let first = filed.first().context("there is no policy")?;
         let stored = worker.map_or(&[][..], |worker| &worker.policies);
         // A policy that is applied again keeps its age, and new ones are all equally young.
@@ -74,7 +78,9 @@ impl Preview {
         let winner = ranking.sole_winner();
         for loser in rivals.iter().filter(|rival| is_filed(&rival.name)) {
             let older = winner.filter(|winner| winner.name != loser.name);
-            notes.extend(older.map(|older| format!("{} has no effect: the older policy {} wins", loser.name, older.name)));
+            notes.extend(
+                older.map(|older| format!("{} has no effect: the older policy {} wins", loser.name, older.name)),
+            );
         }
         let (at, has_effect) = (moment(terms.schedule.zone())?, winner.is_none_or(|winner| winner.name == policy.name));
         let governs = |node: &WorkerNode| {
@@ -93,7 +99,12 @@ impl Preview {
     }
 
     pub fn data(&self) -> Value {
-        let nodes: Value = self.nodes.iter().flatten().map(|lent| json!({ "name": lent.node.name, "lease": lent.lease.to_text() })).collect();
+        let nodes: Value = self
+            .nodes
+            .iter()
+            .flatten()
+            .map(|lent| json!({ "name": lent.node.name, "lease": lent.lease.to_text() }))
+            .collect();
         json!({ "active": self.is_active, "nextTransition": self.next_transition.map(json::time), "nodes": nodes })
     }
 }
@@ -102,7 +113,9 @@ fn lend(worker: &Worker, limits_of: impl Fn(&WorkerNode) -> Option<Limits>) -> a
     let mut used = HashMap::<_, Resources>::new();
     let is_owners = |pod: &&Value| pod["metadata"]["labels"][label::MANAGED_BY] != label::KUBEOCEAN;
     for pod in worker.pods.iter().filter(is_owners).filter(|pod| !is_finished(&pod["status"])) {
-        used.entry(json::text(&pod["spec"]["nodeName"])).or_default().add(&requests::of_pod(&pod["spec"], &pod["status"]));
+        used.entry(json::text(&pod["spec"]["nodeName"]))
+            .or_default()
+            .add(&requests::of_pod(&pod["spec"], &pod["status"]));
     }
     let mut lent = Vec::new();
     for node in &worker.nodes {

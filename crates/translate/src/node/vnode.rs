@@ -212,7 +212,10 @@ impl Vnode {
             (annotation::POLICIES_APPLIED, lending.policy.map(|policy| policy.name.clone())),
             (annotation::POLICY_DETAILS, lending.policy.map(|policy| format!("{}({limits})", policy.name))),
             (annotation::OPEN_UNTIL, open.and_then(|schedule| schedule.next_transition(now)).map(time)),
-            (annotation::CLOSED_UNTIL, terms.filter(|_| open.is_none()).and_then(|terms| terms.schedule.next_transition(now)).map(time)),
+            (
+                annotation::CLOSED_UNTIL,
+                terms.filter(|_| open.is_none()).and_then(|terms| terms.schedule.next_transition(now)).map(time),
+            ),
             (annotation::OVER_LEASE_SINCE, lending.over_lease_since.map(time)),
         ] {
             match value {

@@ -4,7 +4,7 @@ use jiff::{Timestamp, civil::Weekday, tz::TimeZone};
 
 use crate::prelude::*;
 
-fn uninstall(helm: &str) {
+pub fn uninstall(helm: &str) {
     let bindings = COMPUTING.names(BINDINGS, "", "");
     COMPUTING
         .run(&format!("{helm} uninstall kubeocean"))
@@ -73,6 +73,7 @@ fn the_tutorial_works_with_helm_4() {
 }
 
 #[test]
+#[ignore = "long"]
 fn the_tutorial_works_with_helm_3() {
     follow_the_tutorial("helm3");
 }

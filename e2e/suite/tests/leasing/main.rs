@@ -6,8 +6,10 @@
 
 mod bindings;
 mod closing;
+mod commands;
 mod installation;
 mod lending;
+mod monitoring;
 mod outages;
 mod parity;
 mod proxier;

@@ -1,8 +1,8 @@
 //! A vnode's metrics.
 
-use std::net::TcpListener;
+use kubeocean_e2e::prometheus::Prometheus;
 
-use super::{answer, curl, curl_as_api_server, endpoint};
+use super::{answer, curl_as_api_server, endpoint};
 use crate::prelude::*;
 
 fn fetch(vnode: &str, path: &str) -> (u16, String) {
@@ -72,25 +72,10 @@ fn prometheus_scrapes_the_vnodes_as_the_manual_says() {
         json!({ "api_server": server, "tls_config": job["tls_config"], "authorization": job["authorization"] });
     job["kubernetes_sd_configs"][0] = merged(job["kubernetes_sd_configs"][0].take(), outside);
     job["scrape_interval"] = "3s".into();
-    std::fs::write(folder.join("config.yaml"), config.to_string()).unwrap();
 
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let prometheus = Program::new(&format!("prometheus --log.level error --web.listen-address {address}"));
-    let _running = prometheus
-        .arg("--config.file")
-        .arg(folder.join("config.yaml"))
-        .arg("--storage.tsdb.path")
-        .arg(folder.join("data"))
-        .start();
+    let prometheus = Prometheus::start(&team.name, &config);
     let nodes = |query: &str| {
-        let output = curl(&format!("http://{address}/api/v1/query"))
-            .arg("--data-urlencode")
-            .arg(format!("query={query}"))
-            .attempt();
-        let found: Value =
-            serde_json::from_str(output.unwrap_or_default().lines().next().unwrap_or_default()).unwrap_or_default();
-        let mut nodes: Vec<_> =
-            found["data"]["result"].items().iter().map(|series| series["metric"]["node"].text().to_owned()).collect();
+        let mut nodes: Vec<_> = prometheus.query(query).iter().map(|series| series["metric"]["node"].text().to_owned()).collect();
         nodes.sort();
         nodes
     };

@@ -1,0 +1,35 @@
+groups:
+  - name: kubeocean
+    rules:
+      - alert: KubeoceanBindingFailed
+        expr: max(kubeocean_clusterbindings_total{status="Failed"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A ClusterBinding has failed. `kubeocean doctor` names the cause.
+      - alert: KubeoceanWorkerUnreachable
+        expr: max by (clusterbinding) (kubeocean_syncer_worker_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The worker of {{ $labels.clusterbinding }} does not answer. Its pods are evicted after five minutes by default.
+      - alert: KubeoceanSyncerMissing
+        expr: sum by (clusterbinding) (rate(kubeocean_manager_sync_total[5m])) > 0 unless on (clusterbinding) kubeocean_syncer_vnode_total
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No syncer works for {{ $labels.clusterbinding }}, so no pod starts and no window is enforced.
+      - alert: KubeoceanPodsRefused
+        expr: >-
+          sum by (clusterbinding) (rate(kubeocean_syncer_create_pod_errors_total[10m]))
+          / sum by (clusterbinding) (rate(kubeocean_syncer_create_pod_total[10m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The worker of {{ $labels.clusterbinding }} refuses most pods. Their Events say why.
+      - alert: KubeoceanQueueBacklog
+        expr: max by (queue) (kubeocean_queue_depth) > 100
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The queue {{ $labels.queue }} is not keeping up.

@@ -1,0 +1,82 @@
+//! `kubeocean policy preview` offline, through the binary.
+
+#![cfg(test)]
+
+use std::{
+    io::Write,
+    process::{Command, Stdio},
+};
+
+use serde_json::{Value, json};
+
+const POLICY: &str = include_str!("../../../examples/policy.yaml");
+const WORKER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/worker-snapshot.yaml");
+
+/// What it prints, or its error.
+fn preview(policy: impl AsRef<[u8]>, options: &[&str]) -> Result<String, String> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kubeocean"));
+    command.args(["policy", "preview", "-f", "-"]).args(options).env("KUBECONFIG", "/nonexistent");
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(policy.as_ref()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+fn data(policy: impl AsRef<[u8]>, at: &str) -> Value {
+    serde_json::from_str(&preview(policy, &["--at", at, "--nodes", WORKER, "--pods", WORKER, "-o", "json"]).unwrap()).unwrap()
+}
+
+#[test]
+fn gives_each_nodes_lease_and_the_next_edge() {
+    let lease = |cpu, memory, pods| json!({ "cpu": cpu, "memory": memory, "pods": pods });
+    let nodes = json!([{ "name": "node1", "lease": lease("1600m", "9Gi", "109") }, { "name": "node2", "lease": lease("4", "54Gi", "109") }]);
+    let expected = json!({ "active": true, "nextTransition": "2027-01-04T08:01:00Z", "nodes": nodes });
+    assert_eq!(data(POLICY, "2027-01-01T20:00:00Z"), expected);
+
+    let shanghai = POLICY.replace("UTC", "Asia/Shanghai");
+    for at in ["2027-01-02", "2027-01-02 12:00", "2027-01-02T12:00:00+08:00", " 2027-01-02T04:00Z"] {
+        assert_eq!(data(&shanghai, at)["nextTransition"], "2027-01-04T00:01:00Z", "{at}");
+    }
+    let always = preview(include_str!("../../../examples/policy-always.yaml"), &["-o", "json"]).unwrap();
+    assert_eq!(serde_json::from_str::<Value>(&always).unwrap(), json!({ "active": true, "nextTransition": null, "nodes": [] }));
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same() {
+    let object: Value = serde_saphyr::from_str(POLICY).unwrap();
+    let wide = format!("\u{feff}{POLICY}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = [
+        format!("\u{feff}{}", POLICY.replace('\n', " # why\r\n")),
+        format!("---\n# nothing\n---\n{}---\n{POLICY}---\n", include_str!("../../../examples/binding.yaml")),
+        json!({ "kind": "List", "items": [object] }).to_string(),
+        POLICY.replace('"', "").replace("08:00", "8:00").replace("Monday", "mon") + "  nodeSelector:\n",
+    ];
+    for file in texts.map(String::into_bytes).into_iter().chain([wide]) {
+        assert_eq!(data(&file, "2027-01-04 12:00"), data(POLICY, "2027-01-04 12:00"), "{}", String::from_utf8_lossy(&file));
+    }
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line() {
+    for (right, wrong, expected) in [
+        ("timeZone", "timezone", "line 9: spec.timezone: unknown field; did you mean timeZone?"),
+        ("percent: 90", "days: 90", "line 22: spec.resourceLimits[1].days: unknown field"),
+        ("Sunday", "Sundae", "line 16: spec.timeWindows[1].days[1]: \"Sundae\" is not a weekday"),
+        ("percent: 80", "percent: 80%", "line 20: spec.resourceLimits[0].percent: \"80%\" must be a whole number"),
+        ("  cluster: example-cluster\n", "", "line 6: spec.cluster: is required"),
+        ("kind: Res", "kind: Mis", "has no ResourceLeasingPolicy, only: MisourceLeasingPolicy"),
+        ("Friday]", "Friday", "line 1"),
+    ] {
+        let error = preview(POLICY.replace(right, wrong), &[]).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+    let second = preview(format!("{POLICY}---\n{}", POLICY.replace("timeZone", "zone")), &[]).unwrap_err();
+    assert!(second.contains("line 32: spec.zone"), "{second}");
+}
+
+#[test]
+fn the_readme_shows_its_real_output() {
+    let shown = preview(POLICY, &["--at", "2027-01-01 20:00", "--nodes", WORKER, "--pods", WORKER]).unwrap();
+    assert!(include_str!("../../../README.md").contains(&shown), "{shown}");
+}

@@ -1,0 +1,50 @@
+# For `promtool test rules`. Each alert is silent first, and then fires for the broken series alone.
+rule_files: [../../charts/kubeocean/monitoring/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'kubeocean_clusterbindings_total{status="Failed"}', values: 0x10 1x40}
+      - {series: 'kubeocean_clusterbindings_total{status="Ready"}', values: 1x50}
+      - {series: 'kubeocean_syncer_worker_up{clusterbinding="good"}', values: 1x50}
+      - {series: 'kubeocean_syncer_worker_up{clusterbinding="bad"}', values: 1x10 0x40}
+      - {series: 'kubeocean_manager_sync_total{clusterbinding="good"}', values: 0+6x50}
+      - {series: 'kubeocean_manager_sync_total{clusterbinding="bad"}', values: 0+6x50}
+      - {series: 'kubeocean_syncer_vnode_total{clusterbinding="good"}', values: 0x50}
+      - {series: 'kubeocean_syncer_vnode_total{clusterbinding="bad"}', values: 2x10 stale}
+      - {series: 'kubeocean_syncer_create_pod_total{clusterbinding="good"}', values: 0+10x50}
+      - {series: 'kubeocean_syncer_create_pod_errors_total{clusterbinding="good"}', values: 0+1x50}
+      - {series: 'kubeocean_syncer_create_pod_total{clusterbinding="bad"}', values: 0+10x50}
+      - {series: 'kubeocean_syncer_create_pod_errors_total{clusterbinding="bad"}', values: 0x10 0+9x40}
+      - {series: 'kubeocean_queue_depth{queue="nodes"}', values: 900x5 0x45}
+      - {series: 'kubeocean_queue_depth{queue="pods"}', values: 0x10 900x40}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: KubeoceanBindingFailed}
+      - {eval_time: 12m, alertname: KubeoceanWorkerUnreachable}
+      - {eval_time: 12m, alertname: KubeoceanSyncerMissing}
+      - {eval_time: 20m, alertname: KubeoceanPodsRefused}
+      - {eval_time: 20m, alertname: KubeoceanQueueBacklog}
+      - eval_time: 45m
+        alertname: KubeoceanBindingFailed
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: A ClusterBinding has failed. `kubeocean doctor` names the cause.}
+      - eval_time: 45m
+        alertname: KubeoceanWorkerUnreachable
+        exp_alerts:
+          - exp_labels: {severity: critical, clusterbinding: bad}
+            exp_annotations: {summary: The worker of bad does not answer. Its pods are evicted after five minutes by default.}
+      - eval_time: 45m
+        alertname: KubeoceanSyncerMissing
+        exp_alerts:
+          - exp_labels: {severity: critical, clusterbinding: bad}
+            exp_annotations: {summary: "No syncer works for bad, so no pod starts and no window is enforced."}
+      - eval_time: 45m
+        alertname: KubeoceanPodsRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, clusterbinding: bad}
+            exp_annotations: {summary: The worker of bad refuses most pods. Their Events say why.}
+      - eval_time: 45m
+        alertname: KubeoceanQueueBacklog
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: pods}
+            exp_annotations: {summary: The queue pods is not keeping up.}

@@ -1,0 +1,111 @@
+//! Binding, inspecting, diagnosing and unbinding.
+
+use super::kubeocean;
+use crate::{installation::uninstall, prelude::*};
+
+const BIND: &str = "bind --worker-context worker --context computing --cluster-id cls-example -f -";
+
+/// Waits until one of doctor's checks is at that level and names that cause.
+#[track_caller]
+fn diagnosed(arguments: &str, check: &str, level: &str, cause: &str) {
+    let look = || {
+        let output = kubeocean(&format!("doctor -o json {arguments}")).output();
+        let findings = serde_json::from_slice::<Value>(&output.stdout).unwrap()["findings"].take();
+        assert_eq!(output.status.code(), Some(findings.entry("level", "error").is_object().into()));
+        findings.entry("check", check).clone()
+    };
+    wait::until(&format!("{check} to say {cause}"), look, |found| found["level"] == level && found["message"].text().contains(cause));
+}
+
+#[test]
+fn the_binary_alone_binds_inspects_diagnoses_and_unbinds() {
+    let _turn = turns::own_all();
+    uninstall("helm");
+    diagnosed("", "manager", "error", "not installed");
+    let policy = lab::read("examples/policy-always.yaml");
+    let bind = |more: &str| kubeocean(&format!("{BIND} {more}")).input(policy.clone());
+    assert_contains(&bind("--dry-run").succeeds(), "kind: ClusterBinding");
+    assert_eq!(WORKER.get("namespaces", MOUNT), Value::Null);
+    kubeocean("bind --worker-context nowhere --cluster-id a").fails_with("only: computing, worker, worker2");
+    kubeocean("bind --worker-context computing --cluster-id a").fails_with("one cluster");
+
+    assert_contains(&bind("").succeeds(), "example-cluster is Ready");
+    kubeocean("bind --worker-context worker2 --cluster-id cls-example").fails_with("another worker");
+    FIRST.until_ready();
+    FIRST.until_open();
+    let team = Namespace::new();
+    let pod = team.run("app", VNODE1, requesting(json!({ "cpu": "250m", "memory": "64Mi" })));
+    inspect();
+    diagnose(&team);
+
+    // Binding again repairs what was broken, and disturbs nothing.
+    bind("").succeeds();
+    diagnosed("", "permissions", "ok", "");
+    assert_undisturbed(&pod);
+    for (cluster, helm, chart) in [(&COMPUTING, "helm", "kubeocean"), (&WORKER, "helm3", "kubeocean-worker")] {
+        cluster.run(&format!("{helm} upgrade --install --dry-run=server {chart} charts/{chart}")).succeeds();
+    }
+
+    let unbind = "unbind --worker-context worker --cluster-id cls-example";
+    kubeocean(unbind).fails_with(&format!("stops these pods:\n  {}\n", pod.key()));
+    assert_undisturbed(&pod);
+    kubeocean(&format!("{unbind} --yes")).succeeds();
+    assert_eq!((FIRST.vnodes(), team.get("pods", "app")), (Vec::new(), Value::Null));
+    for (cluster, namespace) in [(&COMPUTING, SYSTEM), (&COMPUTING, "kubeocean-fake"), (&WORKER, MOUNT)] {
+        cluster.until("namespaces", namespace, Value::is_null);
+        assert_eq!(cluster.get("clusterroles", "kubeocean-syncer"), Value::Null);
+    }
+}
+
+fn inspect() {
+    let status = yaml(&kubeocean("status -o yaml").succeeds());
+    let vnode = status["bindings"][0]["vnodes"].entry("name", VNODE1);
+    assert_eq!([&vnode["state"], &vnode["used"]["cpu"]], ["Open", "250m"]);
+    assert_contains(&kubeocean("status").succeeds(), "example-cluster   Ready   2/2    250m/");
+
+    let preview = kubeocean("policy preview --context worker -o json -f -").input(lab::read("examples/policy.yaml"));
+    let lease = yaml(&preview.succeeds())["nodes"].entry("name", "node1")["lease"].clone();
+    assert_eq!(lease, vnode["lease"]);
+}
+
+fn diagnose(team: &Namespace) {
+    diagnosed("", "proxier", "ok", "reaches it");
+    diagnosed("", "least privilege", "ok", "");
+    diagnosed("", "Service ranges", "ok", "outside");
+    let probe = format!("--probe -n {}", team.name);
+    diagnosed(&probe, "probe", "ok", "reaches this cluster's API server and DNS");
+    diagnosed("node/node2", "node", "ok", "lent by the policy example-policy");
+
+    let dns = COMPUTING.get("endpointslices", "kube-system/kube-dns");
+    COMPUTING.patch("endpointslices", &dns.key(), json!({ "endpoints": [] }));
+    diagnosed(&probe, "probe", "error", "cannot reach this cluster's DNS");
+    COMPUTING.patch("endpointslices", &dns.key(), json!({ "endpoints": dns["endpoints"] }));
+
+    team.pod("intolerant", VNODE1, json!({ "tolerations": null }));
+    team.pod("privileged", VNODE1, yaml("containers: [{securityContext: {privileged: true}}]"));
+    diagnosed(&format!("pod/intolerant -n {}", team.name), "pod", "error", "needs the toleration");
+    diagnosed(&format!("pod privileged -n {}", team.name), "pod", "error", "violates PodSecurity");
+    team.kubectl("delete pod intolerant privileged").succeeds();
+
+    WORKER.patch(POLICIES, POLICY, merged(json!({ "spec": crate::closing::window_ending(-600).0 }), yaml("spec: {forceReclaim: false}")));
+    diagnosed("node/node2", "node", "warning", "outside its lease's time windows");
+    eventually!(kubeocean("status").succeeds().contains(" opens 20"));
+    WORKER.patch(POLICIES, POLICY, yaml("spec: {timeWindows: null}"));
+
+    for cluster in [&COMPUTING, &WORKER] {
+        cluster.create(&yaml("{kind: Node, metadata: {name: overlapping}, spec: {podCIDR: 192.0.2.0/24}}"));
+    }
+    diagnosed("", "pod ranges", "error", "192.0.2.0/24 here overlaps");
+    [&COMPUTING, &WORKER].iter().for_each(|cluster| cluster.remove("nodes", "overlapping"));
+
+    let range = json!({ "kind": "ServiceCIDR", "metadata": { "name": "overlapping" }, "spec": { "cidrs": [lab::address("201.0/24")] } });
+    COMPUTING.create(&range);
+    diagnosed("", "Service ranges", "warning", "overlaps");
+    COMPUTING.remove("servicecidrs", "overlapping");
+
+    WORKER.kubectl(&format!("create clusterrolebinding too-wide --clusterrole edit --serviceaccount {MOUNT}:kubeocean-syncer")).succeeds();
+    diagnosed("", "least privilege", "warning", "list secrets");
+    WORKER.remove("clusterrolebindings", "too-wide");
+    WORKER.remove("rolebindings", &format!("{MOUNT}/kubeocean-syncer"));
+    diagnosed("", "permissions", "error", "create pods");
+}
