@@ -24,7 +24,8 @@ fn preview(policy: impl AsRef<[u8]>, options: &[&str]) -> Result<String, String>
 }
 
 fn data(policy: impl AsRef<[u8]>, at: &str) -> Value {
-    serde_json::from_str(&preview(policy, &["--at", at, "--nodes", WORKER, "--pods", WORKER, "-o", "json"]).unwrap()).unwrap()
+    serde_json::from_str(&preview(policy, &["--at", at, "--nodes", WORKER, "--pods", WORKER, "-o", "json"]).unwrap())
+        .unwrap()
 }
 
 #[test]
@@ -39,7 +40,10 @@ fn gives_each_nodes_lease_and_the_next_edge() {
         assert_eq!(data(&shanghai, at)["nextTransition"], "2027-01-04T00:01:00Z", "{at}");
     }
     let always = preview(include_str!("../../../examples/policy-always.yaml"), &["-o", "json"]).unwrap();
-    assert_eq!(serde_json::from_str::<Value>(&always).unwrap(), json!({ "active": true, "nextTransition": null, "nodes": [] }));
+    assert_eq!(
+        serde_json::from_str::<Value>(&always).unwrap(),
+        json!({ "active": true, "nextTransition": null, "nodes": [] })
+    );
 }
 
 #[test]
@@ -53,7 +57,12 @@ fn files_as_people_save_them_give_the_same() {
         POLICY.replace('"', "").replace("08:00", "8:00").replace("Monday", "mon") + "  nodeSelector:\n",
     ];
     for file in texts.map(String::into_bytes).into_iter().chain([wide]) {
-        assert_eq!(data(&file, "2027-01-04 12:00"), data(POLICY, "2027-01-04 12:00"), "{}", String::from_utf8_lossy(&file));
+        assert_eq!(
+            data(&file, "2027-01-04 12:00"),
+            data(POLICY, "2027-01-04 12:00"),
+            "{}",
+            String::from_utf8_lossy(&file)
+        );
     }
 }
 

@@ -6,11 +6,13 @@ use std::{
 };
 
 use kubeocean_api::names::ANCHOR;
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{Instant, sleep_until};
 
 use crate::{state::Syncer, triggers};
 
 const INTERVAL: Duration = Duration::from_secs(10);
+/// So that one lost probe holds up pod starts only briefly. Failures still count only once in each `INTERVAL`.
+const SECOND_LOOK: Duration = Duration::from_secs(1);
 const DEADLINE: Duration = Duration::from_secs(5);
 const FAILURES_UNTIL_DOWN: u32 = 3;
 
@@ -38,28 +40,33 @@ impl Link {
 pub async fn probe(syncer: &Syncer) {
     let (link, worker) = (&syncer.link, &syncer.worker);
     let anchor = worker.anchor.objects().clone().with_deadline(DEADLINE);
-    let mut ticks = interval(INTERVAL);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut next_count = Instant::now();
     loop {
-        ticks.tick().await;
+        let sent = Instant::now();
         let problem = match anchor.get(ANCHOR).await {
             Err(error) => Some(error.to_string()),
             Ok(_) => worker.is_refusing().then(|| "the worker refuses a watch".to_owned()),
         };
-        if let Some(problem) = problem {
-            link.failures.store(link.failures().saturating_add(1), Ordering::Relaxed);
-            tracing::warn!(problem, failures = link.failures(), "the worker failed a probe");
-            if link.failures() == FAILURES_UNTIL_DOWN {
-                triggers::all_nodes(syncer);
+        match problem {
+            Some(problem) if link.is_up() || sent >= next_count => {
+                next_count = sent + INTERVAL;
+                link.failures.store(link.failures().saturating_add(1), Ordering::Relaxed);
+                tracing::warn!(problem, failures = link.failures(), "the worker failed a probe");
+                if link.failures() == FAILURES_UNTIL_DOWN {
+                    triggers::all_nodes(syncer);
+                }
             }
-        } else if !link.is_up() {
-            if link.is_down() {
-                // The owner may have changed the policy meanwhile.
-                worker.refresh().await;
+            None if !link.is_up() => {
+                if link.is_down() {
+                    // The owner may have changed the policy meanwhile.
+                    worker.refresh().await;
+                }
+                link.failures.store(0, Ordering::Relaxed);
+                tracing::info!("the worker answers again");
+                triggers::everything(syncer);
             }
-            link.failures.store(0, Ordering::Relaxed);
-            tracing::info!("the worker answers again");
-            triggers::everything(syncer);
+            _ => {}
         }
+        sleep_until(sent + if link.is_up() || link.is_down() { INTERVAL } else { SECOND_LOOK }).await;
     }
 }

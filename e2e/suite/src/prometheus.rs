@@ -26,7 +26,8 @@ impl Prometheus {
 
     /// The series that a query finds: none while Prometheus is starting, or if the query is wrong.
     pub fn query(&self, query: &str) -> Vec<Value> {
-        let curl = Program::new(&format!("curl --silent --noproxy * http://{}/api/v1/query --data-urlencode", self.address));
+        let curl =
+            Program::new(&format!("curl --silent --noproxy * http://{}/api/v1/query --data-urlencode", self.address));
         let answer = curl.arg(format!("query={query}")).attempt().unwrap_or_default();
         serde_json::from_str::<Value>(&answer).unwrap_or_default()["data"]["result"].items().to_vec()
     }

@@ -5,8 +5,10 @@ use kubeocean_e2e::prometheus::Prometheus;
 use crate::{lending::cpu_limit, prelude::*};
 
 fn rendered(kind: &str) -> Value {
-    let options = "--set monitoring.podMonitor=true,monitoring.alerts=true,monitoring.dashboard=true,monitoring.labels.release=7";
-    let manifests = Program::new(&format!("helm template charts/kubeocean -s templates/monitoring.yaml {options}")).succeeds();
+    let options =
+        "--set monitoring.podMonitor=true,monitoring.alerts=true,monitoring.dashboard=true,monitoring.labels.release=7";
+    let manifests =
+        Program::new(&format!("helm template charts/kubeocean -s templates/monitoring.yaml {options}")).succeeds();
     manifests.split("\n---").map(yaml).find(|object| object["kind"] == kind).unwrap()
 }
 
@@ -18,7 +20,8 @@ fn scrape_the_servers() -> Prometheus {
     let selector = labels.iter().map(|(key, value)| format!("{key}={}", value.text())).collect::<Vec<_>>().join(",");
     let discovery = json!({ "role": "pod", "kubeconfig_file": COMPUTING.file("admin.kubeconfig"), "selectors": [{ "role": "pod", "label": selector }] });
     let port = &monitor["spec"]["podMetricsEndpoints"][0]["port"];
-    let only_port = json!({ "action": "keep", "source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": port });
+    let only_port =
+        json!({ "action": "keep", "source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": port });
     let job = json!({ "job_name": "kubeocean", "scrape_interval": "2s", "kubernetes_sd_configs": [discovery], "relabel_configs": [only_port] });
     Prometheus::start("servers", &json!({ "scrape_configs": [job] }))
 }
@@ -32,7 +35,11 @@ fn every_documented_series_and_query_has_data_and_a_removed_vnode_has_none() {
     team.exec("metered", "true");
 
     let dashboard = yaml(rendered("ConfigMap")["data"]["kubeocean.json"].text());
-    let panels = dashboard["panels"].items().iter().flat_map(|panel| panel["targets"].items()).map(|target| target["expr"].text());
+    let panels = dashboard["panels"]
+        .items()
+        .iter()
+        .flat_map(|panel| panel["targets"].items())
+        .map(|target| target["expr"].text());
     let (manual, alerts) = (lab::read("docs/monitoring.md"), rendered("PrometheusRule").to_string());
     let examples = manual.split("```promql\n").skip(1).map(|block| block.split_once("```").unwrap().0);
     let words = manual.split('`').chain(alerts.split(|c: char| !c.is_alphanumeric() && c != '_'));
@@ -42,10 +49,22 @@ fn every_documented_series_and_query_has_data_and_a_removed_vnode_has_none() {
     assert!(queries.len() > 40);
     eventually_eq!(queries.iter().filter(|query| prometheus.query(query).is_empty()).collect::<Vec<_>>(), [&""; 0]);
 
-    let value = |query: &str| prometheus.query(query).first().map_or(f64::NAN, |series| series["value"][1].text().parse().unwrap());
-    let of = |gauge: &str, vnode: &str, resource: &str| value(&format!("kubeocean_syncer_vnode_{gauge}{{node='{vnode}', resource='{resource}'}}"));
-    eventually_eq!([of("available_resource", VNODE1, "cpu"), of("virtual_usage", VNODE1, "cpu"), of("virtual_usage", VNODE1, "memory")], [700.0, 250.0, 32.0]);
-    let cores = format!("rate(kubeocean_syncer_used_resource_seconds_total{{borrower='{}', resource='cpu'}}[10s])", team.name);
+    let value = |query: &str| {
+        prometheus.query(query).first().map_or(f64::NAN, |series| series["value"][1].text().parse().unwrap())
+    };
+    let of = |gauge: &str, vnode: &str, resource: &str| {
+        value(&format!("kubeocean_syncer_vnode_{gauge}{{node='{vnode}', resource='{resource}'}}"))
+    };
+    eventually_eq!(
+        [
+            of("available_resource", VNODE1, "cpu"),
+            of("virtual_usage", VNODE1, "cpu"),
+            of("virtual_usage", VNODE1, "memory")
+        ],
+        [700.0, 250.0, 32.0]
+    );
+    let cores =
+        format!("rate(kubeocean_syncer_used_resource_seconds_total{{borrower='{}', resource='cpu'}}[10s])", team.name);
     eventually!((value(&cores) - 0.25).abs() < 0.02);
 
     assert_eq!(of("available_resource", VNODE2, "cpu"), 700.0);

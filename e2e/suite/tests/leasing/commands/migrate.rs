@@ -14,7 +14,13 @@ fn physical_name(namespace: &str, name: &str) -> String {
 
 /// Metadata whose keys get the prefix `kubeocean.io/`, with the label that the Go one puts on everything.
 fn marked(labels: Value, annotations: Value) -> Value {
-    let prefixed = |map: Value| map.as_object().unwrap().iter().map(|(key, value)| (format!("kubeocean.io/{key}"), value.clone())).collect::<Value>();
+    let prefixed = |map: Value| {
+        map.as_object()
+            .unwrap()
+            .iter()
+            .map(|(key, value)| (format!("kubeocean.io/{key}"), value.clone()))
+            .collect::<Value>()
+    };
     json!({ "labels": prefixed(merged(labels, json!({ "managed-by": "kubeocean" }))), "annotations": prefixed(annotations) })
 }
 
@@ -32,7 +38,8 @@ fn bind_as_the_go_one() {
         let spec = json!({ "selector": { "matchLabels": labels }, "template": template("cnode", json!({ "metadata": { "labels": labels } })) });
         COMPUTING.create(&json!({ "kind": "Deployment", "metadata": { "namespace": SYSTEM, "name": name, "labels": labels }, "spec": spec }));
     }
-    let finalizers = yaml("metadata: {finalizers: [kubeocean.io/clusterbinding-manager, kubeocean.io/clusterbinding-syncer]}");
+    let finalizers =
+        yaml("metadata: {finalizers: [kubeocean.io/clusterbinding-manager, kubeocean.io/clusterbinding-syncer]}");
     COMPUTING.create(&merged(SECOND.binding_with(json!({})), finalizers));
     COMPUTING.until(BINDINGS, SECOND.binding, |binding| binding.condition("Ready")["reason"] == "NameTaken");
 
@@ -42,7 +49,8 @@ fn bind_as_the_go_one() {
         json!({ "physical-node-name": "node3", "expected-metadata": expected, "last-sync-time": "2027-01-01T00:00:00Z" }),
     );
     let own = json!({ "name": VNODE3, "finalizers": ["kubeocean.io/vnode"], "annotations": { "csi.example.com/node": "i-1", "note": "mine" } });
-    let status = yaml("{daemonEndpoints: {kubeletEndpoint: {Port: 20473}}, conditions: [{type: Ready, status: 'True'}]}");
+    let status =
+        yaml("{daemonEndpoints: {kubeletEndpoint: {Port: 20473}}, conditions: [{type: Ready, status: 'True'}]}");
     COMPUTING.create(&json!({ "kind": "Node", "metadata": merged(metadata, own), "status": status }));
     WORKER2.patch("nodes", "node3", yaml("metadata: {labels: {kubeocean.io/policy-applied: example-policy}}"));
     let policy = "{metadata: {finalizers: [policy.kubeocean.io/finalizer]},
@@ -53,28 +61,51 @@ fn bind_as_the_go_one() {
 /// Returns the physical pod, which runs.
 fn run_as_the_go_one(team: &Namespace) -> Value {
     let [copy, name] = ["settings", "app"].map(|name| physical_name(&team.name, name));
-    let source = marked(json!({ "synced-by-cls-second": "true" }), json!({ "physical-name": copy, "physical-namespace": MOUNT }));
+    let source = marked(
+        json!({ "synced-by-cls-second": "true" }),
+        json!({ "physical-name": copy, "physical-namespace": MOUNT }),
+    );
     let source = merged(source, yaml("finalizers: [kubeocean.io/finalizer-cls-second]"));
     team.create("ConfigMap", "settings", json!({ "metadata": source, "data": { "a": "old" } }));
     let origin = json!({ "virtual-name": "settings", "virtual-namespace": team.name });
     in_worker("ConfigMap", &copy, marked(json!({}), origin), yaml("data: {a: old}"));
 
-    let mounts = yaml("containers: [{volumeMounts: [{name: settings, mountPath: /settings}, {name: token, mountPath: /token}]}]");
+    let mounts = yaml(
+        "containers: [{volumeMounts: [{name: settings, mountPath: /settings}, {name: token, mountPath: /token}]}]",
+    );
     let spec = |settings: &str, token: Value| {
         let volumes = json!([{ "name": "settings", "configMap": { "name": settings } }, { "name": "token", "projected": { "sources": [token] } }]);
-        merged(mounts.clone(), json!({ "volumes": volumes, "automountServiceAccountToken": false, "nodeSelector": null }))
+        merged(
+            mounts.clone(),
+            json!({ "volumes": volumes, "automountServiceAccountToken": false, "nodeSelector": null }),
+        )
     };
     let own = merged(spec("settings", yaml("serviceAccountToken: {path: token}")), json!({ "nodeName": VNODE3 }));
-    let mapping = marked(json!({}), json!({ "physical-pod-namespace": MOUNT, "physical-pod-name": name, "last-sync-time": "then" }));
+    let mapping = marked(
+        json!({}),
+        json!({ "physical-pod-namespace": MOUNT, "physical-pod-name": name, "last-sync-time": "then" }),
+    );
     let pod = team.create("Pod", "app", template(VNODE3, json!({ "metadata": mapping, "spec": own })));
-    COMPUTING.patch("pods", &team.key("app/status"), json!({ "status": { "phase": "Running", "startTime": pod["metadata"]["creationTimestamp"] } }));
+    COMPUTING.patch(
+        "pods",
+        &team.key("app/status"),
+        json!({ "status": { "phase": "Running", "startTime": pod["metadata"]["creationTimestamp"] } }),
+    );
 
     let back = json!({ "virtual-pod-namespace": team.name, "virtual-pod-name": "app", "virtual-pod-uid": pod.uid() });
     let secret = physical_name(&team.name, &format!("app-token-{}", pod.uid()));
-    in_worker("Secret", &secret, marked(json!({ "service-account-token": "true" }), back.clone()), yaml("stringData: {token: stale}"));
+    in_worker(
+        "Secret",
+        &secret,
+        marked(json!({ "service-account-token": "true" }), back.clone()),
+        yaml("stringData: {token: stale}"),
+    );
     let token = json!({ "secret": { "name": secret, "items": [{ "key": "token", "path": "token" }] } });
     let physical = merged(spec(&copy, token), yaml("{nodeName: node3, priorityClassName: kubeocean-leased}"));
-    let metadata = marked(json!({ "virtual-namespace": team.name }), merged(back, json!({ "virtual-node-name": VNODE3, "expected-metadata": "e30=" })));
+    let metadata = marked(
+        json!({ "virtual-namespace": team.name }),
+        merged(back, json!({ "virtual-node-name": VNODE3, "expected-metadata": "e30=" })),
+    );
     let physical = in_worker("Pod", &name, metadata, template("node3", json!({ "spec": physical })));
     WORKER2.until("pods", &physical.key(), |physical| physical.is("Ready"))
 }
@@ -115,8 +146,14 @@ fn a_migration_shows_the_changes_survives_an_interruption_and_restarts_no_pod() 
     assert_eq!(SECOND.physical(&pod).uid(), physical.uid());
 
     let (source, vnode) = (team.get("configmaps", "settings"), COMPUTING.get("nodes", VNODE3));
-    assert!(["labels", "annotations", "finalizers"].iter().all(|field| source["metadata"][field].is_null()), "{source}");
-    assert_eq!([&vnode["metadata"]["annotations"]["csi.example.com/node"], &vnode["metadata"]["annotations"]["note"]], [&Value::Null, &json!("mine")]);
+    assert!(
+        ["labels", "annotations", "finalizers"].iter().all(|field| source["metadata"][field].is_null()),
+        "{source}"
+    );
+    assert_eq!(
+        [&vnode["metadata"]["annotations"]["csi.example.com/node"], &vnode["metadata"]["annotations"]["note"]],
+        [&Value::Null, &json!("mine")]
+    );
     assert_eq!(WORKER2.get(POLICIES, POLICY)["metadata"]["finalizers"], Value::Null);
     assert_eq!(WORKER2.names("nodes", "", "kubeocean.io/policy-applied"), [""; 0]);
     COMPUTING.remove("pods", &pod.key());

@@ -14,7 +14,9 @@ fn diagnosed(arguments: &str, check: &str, level: &str, cause: &str) {
         assert_eq!(output.status.code(), Some(findings.entry("level", "error").is_object().into()));
         findings.entry("check", check).clone()
     };
-    wait::until(&format!("{check} to say {cause}"), look, |found| found["level"] == level && found["message"].text().contains(cause));
+    wait::until(&format!("{check} to say {cause}"), look, |found| {
+        found["level"] == level && found["message"].text().contains(cause)
+    });
 }
 
 #[test]
@@ -87,7 +89,11 @@ fn diagnose(team: &Namespace) {
     diagnosed(&format!("pod privileged -n {}", team.name), "pod", "error", "violates PodSecurity");
     team.kubectl("delete pod intolerant privileged").succeeds();
 
-    WORKER.patch(POLICIES, POLICY, merged(json!({ "spec": crate::closing::window_ending(-600).0 }), yaml("spec: {forceReclaim: false}")));
+    WORKER.patch(
+        POLICIES,
+        POLICY,
+        merged(json!({ "spec": crate::closing::window_ending(-600).0 }), yaml("spec: {forceReclaim: false}")),
+    );
     diagnosed("node/node2", "node", "warning", "outside its lease's time windows");
     eventually!(kubeocean("status").succeeds().contains(" opens 20"));
     WORKER.patch(POLICIES, POLICY, yaml("spec: {timeWindows: null}"));
@@ -103,7 +109,11 @@ fn diagnose(team: &Namespace) {
     diagnosed("", "Service ranges", "warning", "overlaps");
     COMPUTING.remove("servicecidrs", "overlapping");
 
-    WORKER.kubectl(&format!("create clusterrolebinding too-wide --clusterrole edit --serviceaccount {MOUNT}:kubeocean-syncer")).succeeds();
+    WORKER
+        .kubectl(&format!(
+            "create clusterrolebinding too-wide --clusterrole edit --serviceaccount {MOUNT}:kubeocean-syncer"
+        ))
+        .succeeds();
     diagnosed("", "least privilege", "warning", "list secrets");
     WORKER.remove("clusterrolebindings", "too-wide");
     WORKER.remove("rolebindings", &format!("{MOUNT}/kubeocean-syncer"));

@@ -75,7 +75,8 @@ fn prometheus_scrapes_the_vnodes_as_the_manual_says() {
 
     let prometheus = Prometheus::start(&team.name, &config);
     let nodes = |query: &str| {
-        let mut nodes: Vec<_> = prometheus.query(query).iter().map(|series| series["metric"]["node"].text().to_owned()).collect();
+        let mut nodes: Vec<_> =
+            prometheus.query(query).iter().map(|series| series["metric"]["node"].text().to_owned()).collect();
         nodes.sort();
         nodes
     };
