@@ -29,6 +29,8 @@ use crate::{
 
 /// The check of the worker doubles as its liveness probe.
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
+/// So that one lost call does not leave a binding Failed for long.
+const SECOND_LOOK: Duration = Duration::from_secs(1);
 
 pub async fn reconcile(manager: &Manager, name: String) -> anyhow::Result<Next> {
     let binding = manager.bindings.get(&name);
@@ -172,5 +174,6 @@ async fn report(
             Some(_) => {}
         }
     }
-    Ok(Next::after(PROBE_INTERVAL))
+    let has_just_failed = next.phase == Some(BindingPhase::Failed) && previous.phase != next.phase;
+    Ok(Next::after(if has_just_failed { SECOND_LOOK } else { PROBE_INTERVAL }))
 }

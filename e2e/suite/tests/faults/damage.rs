@@ -13,19 +13,25 @@ use crate::{life, prelude::*};
 const LAG: Duration = Duration::from_millis(1500);
 
 /// One life in which about every `one_in`th call that `choose` has a fault for gets it.
-fn live_with(world: &World, seed: u64, one_in: u64, choose: impl Fn(&Call, u64) -> Option<Fault> + Send + 'static) {
-    life::undisturbed(world);
-    let (injected, mut random) = (Arc::new(AtomicUsize::new(0)), fastrand::Rng::with_seed(seed));
-    let counter = injected.clone();
-    world.inject(move |call| {
-        let fault = choose(call, random.u64(..)).filter(|_| random.u64(..one_in) == 0);
-        fault.inspect(|_| _ = counter.fetch_add(1, Ordering::Relaxed)).unwrap_or_default()
-    });
-    // A restart before each phase, so that each begins with lists and new watches.
+fn live_with(
+    world: &World,
+    seed: u64,
+    one_in: u64,
+    choose: impl Fn(&Call, u64) -> Option<Fault> + Clone + Send + 'static,
+) {
+    let (injected, mut seeds) = (Arc::new(AtomicUsize::new(0)), fastrand::Rng::with_seed(seed));
     life::live(world, &format!("faults of seed {seed}"), |_| {
-        [MANAGER, SYNCER].iter().for_each(|server| world.kill(server))
+        let (counter, choose, mut random) = (injected.clone(), choose.clone(), seeds.fork());
+        world.inject(move |call| {
+            let fault = choose(call, random.u64(..)).filter(|_| random.u64(..one_in) == 0);
+            fault.inspect(|_| _ = counter.fetch_add(1, Ordering::Relaxed)).unwrap_or_default()
+        });
+        // So that each phase begins with lists and new watches.
+        [MANAGER, SYNCER].iter().for_each(|server| world.kill(server));
     });
-    assert!(injected.load(Ordering::Relaxed) > 0);
+    let injected = injected.load(Ordering::Relaxed);
+    println!("{injected} faults");
+    assert!(injected > 0);
 }
 
 fn any_fault(call: &Call, roll: u64) -> Option<Fault> {

@@ -41,6 +41,8 @@ pub fn undisturbed(world: &World) -> &'static Undisturbed {
 pub fn live(world: &World, what: &str, mut disturb: impl FnMut(&str)) {
     let expected = &undisturbed(world).states;
     run(world, &mut disturb, &mut |index, namespace| {
+        // A server that is refused rightly says so, which the undisturbed state does not.
+        world.inject(|_| Fault::None);
         let what = format!("{}, with {what}", PHASES[index]);
         snapshot::expect(&what, namespace, &expected[index]);
         world.settle();
