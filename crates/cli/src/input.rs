@@ -42,7 +42,10 @@ impl File {
     /// The objects of one kind, also those in a List. Other kinds are passed over, unless there are only others.
     pub fn objects(&self, kind: &str) -> anyhow::Result<Vec<Value>> {
         let (mut found, mut others) = (Vec::new(), Vec::new());
-        for mut document in self.documents()?.into_iter().filter(|document| !document.is_null()) {
+        let documents: Vec<_> = self.documents()?.into_iter().filter(|document| !document.is_null()).collect();
+        // As a failed export leaves it. kubectl writes an empty List for no objects.
+        ensure!(!documents.is_empty(), "{} is empty", self.name);
+        for mut document in documents {
             // The items of a typed list, as the API server gives it, don't repeat their kind.
             let implied = json::text(&document["kind"]).strip_suffix("List").map(str::to_owned);
             let items = match (&implied, document.is_array()) {

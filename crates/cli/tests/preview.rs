@@ -80,6 +80,7 @@ fn a_mistake_is_named_with_its_line() {
         let error = preview(POLICY.replace(right, wrong), &[]).unwrap_err();
         assert!(error.contains(expected), "{error}");
     }
+    assert!(preview(POLICY, &["--nodes", WORKER, "--pods", "/dev/null"]).unwrap_err().contains("is empty"));
     let second = preview(format!("{POLICY}---\n{}", POLICY.replace("timeZone", "zone")), &[]).unwrap_err();
     assert!(second.contains("line 32: spec.zone"), "{second}");
 }

@@ -68,7 +68,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         None
     };
     let moment = |zone: &TimeZone| options.at.as_deref().map_or(Ok(Timestamp::now()), |text| read_time(text, zone));
-    let preview = Preview::of(&policies, worker.as_ref(), moment)?;
+    let mut preview = Preview::of(&policies, worker.as_ref(), moment)?;
+    if options.nodes.is_some() && options.pods.is_none() {
+        preview.notes.push("without --pods, the nodes count as empty".to_owned());
+    }
     options.output.print(&preview.data(), || text::render(&preview))
 }
 
