@@ -11,12 +11,15 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib/common.sh"
 source "$KUBEOCEAN_ROOT/hack/lib/conda.sh"
 # shellcheck source=hack/lib/debian.sh
 source "$KUBEOCEAN_ROOT/hack/lib/debian.sh"
+# shellcheck source=hack/lib/python.sh
+source "$KUBEOCEAN_ROOT/hack/lib/python.sh"
 
 KUBERNETES_VERSION=${KUBERNETES_VERSION:-1.34.3}
 COREDNS_VERSION=1.8.4
 ETCD_VERSION=3.4.16
 HELM_VERSION=4.2.0
 HELM3_VERSION=3.19.0
+IRONIC_VERSION=39.0.0
 JQ_VERSION=1.8.1
 # Not Debian's build, which cannot discover targets through Kubernetes.
 PROMETHEUS_VERSION=2.34.0
@@ -92,7 +95,24 @@ use_node_tools() {
   { have busybox && is_static "$(command -v busybox)"; } || use_debian busybox-static busybox
 }
 
-# need_tools GROUP...: lint, control-plane, nodes or monitoring. Returns non-zero after saying what is wrong.
+# What a lab's bare hosts have besides a node's tools. kubeadm is in the servers' package.
+use_host_tools() {
+  need_programs ssh-keygen && use_kubernetes && use_debian openssh-server sshd || return
+  use_tool "kubeadm-$KUBERNETES_VERSION" link_program "$TOOLS/kubernetes-server-$KUBERNETES_VERSION/env/bin/kubeadm"
+}
+
+link_program() { [[ -x $2 ]] && ln -s "$2" "$1/bin/"; }
+
+use_ironic() {
+  need_programs python3 && use_tool "ironic-$IRONIC_VERSION" unpack_pypi ironic "$IRONIC_VERSION" ironic ironic-dbsync &&
+    { have sqlite3 || use_debian sqlite3 sqlite3; }
+}
+
+use_validators() {
+  use_debian ignition ignition-validate && use_tool cloud-init unpack_debian_python cloud-init cloud-init
+}
+
+# need_tools GROUP...: one of those below. Returns non-zero after saying what is wrong.
 need_tools() {
   local group
   for group; do
@@ -104,7 +124,10 @@ need_tools() {
         ;;
       nodes) need_programs nsenter unshare findmnt ldd sha256sum && use_node_tools ;;
       monitoring) use_conda prometheus "$PROMETHEUS_VERSION" prometheus && use_tool promtool unpack_debian prometheus promtool ;;
-      *) complain "unknown group of tools '$group': use lint, control-plane, nodes or monitoring" && false ;;
+      hosts) use_host_tools ;;
+      ironic) use_ironic ;;
+      validators) use_validators ;;
+      *) complain "unknown group of tools '$group': use lint, control-plane, nodes, monitoring, hosts, ironic or validators" && false ;;
     esac || return
   done
 }

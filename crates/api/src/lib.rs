@@ -8,6 +8,7 @@ pub mod binding;
 pub mod condition;
 pub mod keys;
 pub mod names;
+pub mod nodegroup;
 pub mod policy;
 pub mod selector;
 

@@ -43,6 +43,10 @@ enum Command {
     Syncer(kubeocean_syncer::Options),
     /// Serve the kubelet API of one worker's vnodes
     Proxier(kubeocean_proxier::Options),
+    /// Provision, drain, repair and upgrade the machines of worker clusters
+    Nodegroup(kubeocean_nodegroup::Options),
+    /// Write the config drive that a machine would get, without a cluster
+    ConfigDrive(kubeocean_nodegroup::offline::Options),
     /// Fail if any ClusterBinding exists
     #[command(hide = true)]
     CheckUninstall,
@@ -75,6 +79,8 @@ async fn main() -> ExitCode {
         Command::Manager(options) => Box::pin(kubeocean_manager::run(options)).await,
         Command::Syncer(options) => Box::pin(kubeocean_syncer::run(options)).await,
         Command::Proxier(options) => Box::pin(kubeocean_proxier::run(options)).await,
+        Command::Nodegroup(options) => Box::pin(kubeocean_nodegroup::run(options)).await,
+        Command::ConfigDrive(options) => kubeocean_nodegroup::offline::run(&options),
         Command::CheckUninstall => kubeocean_manager::uninstall::check().await,
     };
     match outcome {

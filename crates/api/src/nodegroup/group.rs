@@ -1,0 +1,242 @@
+//! NodeGroup: a number of like machines.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::{
+    apis::meta::v1::{Condition, Time},
+    util::intstr::IntOrString,
+};
+use kube::{CustomResource, core::Rule};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{LocalRef, Period, provider::ProviderSpec};
+
+/// How many machines to keep, where they come from, and how they are replaced.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "kubeocean.io",
+    version = "v1alpha1",
+    kind = "NodeGroup",
+    namespaced,
+    derive = "PartialEq",
+    status = "GroupStatus",
+    doc = "Keeps a number of like machines joined to a WorkerCluster.",
+    scale(spec_replicas_path = ".spec.count", status_replicas_path = ".status.machines"),
+    validation = name_fits_a_host_name(),
+    printcolumn(name = "Cluster", type_ = "string", json_path = ".spec.clusterRef.name"),
+    printcolumn(name = "Wanted", type_ = "integer", json_path = ".spec.count"),
+    printcolumn(name = "Joined", type_ = "integer", json_path = ".status.joined"),
+    printcolumn(name = "Ready", type_ = "integer", json_path = ".status.ready"),
+    printcolumn(name = "Up-to-date", type_ = "integer", json_path = ".status.upToDate"),
+    printcolumn(name = "Reason", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].reason"#),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Message", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].message"#, priority = 1)
+)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupSpec {
+    /// The WorkerCluster that the machines join.
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "self == oldSelf",
+        "message": "clusterRef cannot change: create another group",
+    }]))]
+    pub cluster_ref: LocalRef,
+
+    /// How many machines to keep. `kubectl scale` sets it.
+    #[schemars(range(max = 1000))]
+    pub count: u16,
+
+    /// Stops scaling, rollouts and repairs. Machines on their way in or out go on, and certificates are still renewed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
+
+    /// Where the machines come from: exactly one of `ssh` and `ironic`.
+    pub provider: ProviderSpec,
+
+    /// What a machine is made from. Any change replaces every machine, as `rollout` allows.
+    #[serde(default)]
+    pub template: Template,
+
+    /// For machines whose address the provider does not know, as with DHCP: the first address in these ranges that a
+    /// node asks a certificate for becomes that machine's.
+    #[serde(default, rename = "addressCIDRs", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(max = 64)))]
+    pub address_cidrs: Vec<String>,
+
+    /// How long a machine has from getting a host until its node is Ready. Then it is replaced. Default: `30m`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub join_timeout: Option<Period>,
+
+    /// How fast machines are replaced when the template changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
+
+    /// How a node is emptied before its machine is released.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Drain>,
+
+    /// Whether and when unhealthy machines are replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
+}
+
+/// A node is named after its group, with six more characters.
+fn name_fits_a_host_name() -> Rule {
+    Rule::new("self.metadata.name.matches('^[-a-z0-9]{1,57}$')")
+        .message("a group's name starts its nodes' host names: use at most 57 letters, digits and dashes")
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Template {
+    /// Labels for the nodes, roles included.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 100))]
+    pub labels: BTreeMap<String, String>,
+    /// Taints for the nodes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 50))]
+    pub taints: Vec<Taint>,
+    /// The disk image. Ironic needs it, and SSH hosts take none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
+    /// The Secret whose key `userData` runs before the join: an Ignition config, a cloud-config or a script.
+    /// SSH hosts take only a script.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_data_secret_ref: Option<LocalRef>,
+    /// The Secret whose key `networkData` is the config drive's `network_data.json`, for Ironic nodes without their own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network_data_secret_ref: Option<LocalRef>,
+    /// Any text. Change it to replace the machines, say after editing a Secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub revision: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Taint {
+    /// The taint's key.
+    #[schemars(length(max = 317))]
+    pub key: String,
+    /// Its value.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 63))]
+    pub value: String,
+    /// What it does to pods that do not tolerate it.
+    pub effect: TaintEffect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Image {
+    /// Where Ironic fetches the whole-disk image. It may not hold a user name or password.
+    #[schemars(length(max = 2048), pattern(r"^[a-z]+://[^\s/@]*(/\S*)?$"))]
+    pub url: String,
+    /// Its SHA-256, SHA-512 or MD5 in hexadecimal, with or without a prefix such as `sha256:`; or the URL of a
+    /// checksum file.
+    #[schemars(length(min = 1, max = 2048))]
+    pub checksum: String,
+    /// Its disk format, such as `qcow2` or `raw`. Absent lets Ironic find out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16))]
+    pub format: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    /// How many machines above `count` there may be: a number, or a percentage that rounds up. Default: 1.
+    /// A pool without a spare host needs 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_surge: Option<IntOrString>,
+    /// How many fewer than `count` may be Ready: a number, or a percentage that rounds down. Default: 0, or 1 if
+    /// `maxSurge` is 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_unavailable: Option<IntOrString>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Drain {
+    /// After this long the machine is released with whatever still runs on it, disruption budgets or not.
+    /// Absent means never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Period>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Repair {
+    /// Replaces unhealthy machines, one at a time.
+    pub enabled: bool,
+    /// How long a node may be not Ready, missing or under one of `conditions`. Default: `15m`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Period>,
+    /// Further node conditions that count as unhealthy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub conditions: Vec<UnhealthyCondition>,
+    /// Repairs stop while more machines than this are unhealthy: a number, or a percentage that rounds up.
+    /// Default: `40%`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_unhealthy: Option<IntOrString>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct UnhealthyCondition {
+    /// The condition's type, such as `KernelDeadlock`.
+    #[serde(rename = "type")]
+    #[schemars(length(min = 1, max = 316))]
+    pub type_: String,
+    /// The status that is unhealthy, in quotes. Default: `"True"`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(r"^([Tt]rue|[Ff]alse|[Uu]nknown)$"))]
+    pub status: Option<String>,
+    /// How long it may last. Default: the repair's own `after`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Period>,
+}
+
+/// What the controller last saw. No count includes machines that are being removed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GroupStatus {
+    /// The generation that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// How many machines there are.
+    pub machines: u16,
+    /// How many have registered a Node.
+    pub joined: u16,
+    /// How many are Ready.
+    pub ready: u16,
+    /// How many were made from the present template.
+    pub up_to_date: u16,
+    /// The last machine that failed to join, until a later one succeeds or the template changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_failure: Option<Failure>,
+    /// `Ready` once exactly `count` up-to-date machines are Ready; else its reason and message say what is awaited.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Failure {
+    /// The WorkerMachine's name.
+    pub machine: String,
+    /// Why it failed.
+    pub message: String,
+    /// When.
+    pub time: Time,
+    /// How many have failed in a row. The wait before the next doubles with each.
+    pub count: u32,
+    /// A digest of the template that it was made from.
+    pub template_hash: String,
+}

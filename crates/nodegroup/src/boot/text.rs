@@ -1,0 +1,51 @@
+//! Files as editors and Windows save them.
+
+/// Leaves room for the join within the megabyte that Ironic accepts.
+const LARGEST: usize = 512 * 1024;
+
+/// UTF-8 with or without a byte order mark, or the UTF-16 that Windows PowerShell writes. An error says what it is instead.
+pub fn decode(file: &[u8]) -> Result<String, &'static str> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match file {
+        _ if file.len() > LARGEST => return Err("is larger than 512 KiB"),
+        [0x1f, 0x8b, ..] => return Err("is compressed: store it as plain text"),
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    };
+    match text.filter(|text| !text.contains('\0')) {
+        None => Err("is not UTF-8 text"),
+        Some(text) if text.trim().is_empty() => Err("is empty"),
+        Some(text) => Ok(text),
+    }
+}
+
+/// Without leading blanks, and with Unix line ends if its first line has a Windows one.
+pub fn tidy(text: &str) -> String {
+    let text = text.trim_start();
+    let is_from_windows = text.split('\n').next().is_some_and(|line| line.ends_with('\r'));
+    if is_from_windows { text.replace("\r\n", "\n") } else { text.to_owned() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_from_windows_reads_like_any_other() {
+        for file in [&b"a\nb"[..], b"\xef\xbb\xbfa\r\nb", b"\xff\xfea\0\r\0\n\0b\0", b"\xfe\xff\0a\0\n\0b", b"\r\n a\nb"] {
+            assert_eq!(tidy(&decode(file).unwrap()), "a\nb");
+        }
+        assert_eq!(tidy("a\nprintf 'b\r\n'"), "a\nprintf 'b\r\n'");
+    }
+
+    #[test]
+    fn what_is_no_text_is_refused() {
+        let large = vec![b'a'; LARGEST + 1];
+        for (file, why) in [(&b"\x1f\x8b\x08"[..], "compressed"), (b"a\0", "UTF-8"), (b" \n", "empty"), (&large, "larger")] {
+            assert!(decode(file).unwrap_err().contains(why));
+        }
+    }
+}

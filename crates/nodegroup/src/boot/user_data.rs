@@ -1,0 +1,100 @@
+//! The user's own user data, with our join after it.
+
+use super::{cloud_config, ignition, shell::Script, text};
+use crate::problem::Problem;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Script,
+    CloudConfig,
+    Ignition,
+}
+
+impl Format {
+    pub fn of(user_data: &str) -> Option<Self> {
+        let user_data = user_data.trim_start();
+        let body = user_data.strip_prefix("## template: jinja").map_or(user_data, str::trim_start);
+        if user_data.starts_with("#!") {
+            Some(Self::Script)
+        } else if user_data.starts_with('{') {
+            Some(Self::Ignition)
+        } else {
+            (body.split_whitespace().next() == Some("#cloud-config")).then_some(Self::CloudConfig)
+        }
+    }
+}
+
+pub fn invalid(what: impl std::fmt::Display) -> Problem {
+    Problem::new("UserDataInvalid", format!("the user data {what}"))
+}
+
+/// User data in the format of `base`, which does all that `base` does and then runs `join`.
+pub fn merge(base: Option<&str>, join: &str) -> Result<String, Problem> {
+    let Some(base) = base.map(text::tidy) else { return Ok(join.to_owned()) };
+    match Format::of(&base) {
+        Some(Format::Script) => {
+            let mut both = Script::new();
+            both.include("user-data", &base);
+            both.include("join", join);
+            Ok(both.finish())
+        }
+        Some(Format::CloudConfig) => cloud_config::merge(&base, join).map_err(invalid),
+        Some(Format::Ignition) => ignition::merge(&base, join).map_err(invalid),
+        None => Err(invalid("starts with none of `#!` (a script), `#cloud-config` and `{` (an Ignition config)")),
+    }
+}
+
+/// Checks user data that is passed on unchanged. Formats that we do not know, such as MIME, are the image's business.
+pub fn check(user_data: &str) -> Result<(), Problem> {
+    match Format::of(user_data) {
+        Some(Format::Ignition) => ignition::read(user_data).map(drop).map_err(invalid),
+        Some(Format::CloudConfig) if !user_data.starts_with("##") => {
+            cloud_config::read(user_data).map(drop).map_err(invalid)
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn malformed_user_data_is_named_without_being_quoted() {
+        for (base, expected) in [
+            ("password: hunter2", "starts with none of"),
+            ("#cloud-config-archive\n- hunter2", "starts with none of"),
+            ("#cloud-config\na: b\nc: [hunter2", "is not valid YAML at line"),
+            ("#cloud-config\n- hunter2", "is not a map"),
+            ("#cloud-config\nruncmd: hunter2", "runcmd that is not a list"),
+            ("{\"hunter2\": ", "is not valid JSON at line 1"),
+            ("{\"hunter2\": 1}", "has no ignition.version"),
+            (r#"{"ignition": {"version": "2.2.0"}}"#, "version 3"),
+            (r#"{"ignition": {"version": "3.3.0"}, "storage": ["hunter2"]}"#, "storage.files that is not a list"),
+            (r#"{"ignition": {"version": "3.3.0"}, "systemd": {"units": [{"name": "kubeocean-join.service"}]}}"#, "already has"),
+        ] {
+            let Problem { reason, message } = merge(Some(base), "true").unwrap_err();
+            assert!(reason == "UserDataInvalid" && message.contains(expected) && !message.contains("hunter2"), "{message}");
+        }
+    }
+
+    #[test]
+    fn user_data_that_joins_by_itself_may_have_any_format_but_not_a_broken_one() {
+        assert_eq!(check("Content-Type: multipart/mixed"), Ok(()));
+        assert_eq!(check(r#"{"ignition": {"version": "2.2.0"}}"#), Ok(()));
+        assert!(check("{").is_err() && check("#cloud-config\n[").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn merging_keeps_the_format_or_refuses(base in "(#cloud-config\n|#!|\\{)(runcmd:|[-\n \\[\\]{}:,#|é\"a]){0,16}") {
+            if let Ok(merged) = merge(Some(&base), "true") {
+                prop_assert_eq!(Format::of(&merged), Format::of(&base));
+            }
+        }
+    }
+}
