@@ -5,12 +5,14 @@ use jiff::{SignedDuration, Span, SpanRelativeTo};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kubeocean_api::nodegroup::{
     Period,
+    cluster::ClusterSpec,
     group::{GroupSpec, Repair, Template},
 };
 
 use crate::problem::Problem;
 
 const JOIN_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
+const TOKEN_TTL: SignedDuration = SignedDuration::from_hours(24);
 /// Longer than a server takes to reboot.
 const REPAIR_AFTER: SignedDuration = SignedDuration::from_mins(15);
 const LONGEST_PERIOD: SignedDuration = SignedDuration::from_hours(365 * 24);
@@ -22,7 +24,6 @@ pub struct Settings {
     pub max_unavailable: usize,
     pub join_timeout: SignedDuration,
     pub drain_timeout: Option<SignedDuration>,
-    pub address_ranges: Vec<IpNet>,
     pub health: HealthRules,
     /// `None` when repairs are off.
     pub max_unhealthy: Option<usize>,
@@ -47,10 +48,7 @@ impl Settings {
             return Err(Problem::invalid_spec("rollout", "maxSurge and maxUnavailable cannot both be 0"));
         }
         let unhealthy = Share::read("repair.maxUnhealthy", repair.max_unhealthy.as_ref())?.unwrap_or(Share::Percent(40));
-        let range = |text: &String| {
-            let invalid = |_| Problem::invalid_spec("addressCIDRs", format!("{text:?} is not like 192.0.2.0/24"));
-            text.trim().parse::<IpNet>().map_err(invalid)
-        };
+        address_ranges(spec)?;
         Ok(Self {
             count,
             max_surge: surge.rounded_up(count),
@@ -58,10 +56,28 @@ impl Settings {
             max_unavailable: unavailable.map_or(0, |share| share.rounded_down(count)).max(surge.is_zero().into()),
             join_timeout: period("joinTimeout", spec.join_timeout.as_ref())?.unwrap_or(JOIN_TIMEOUT),
             drain_timeout: period("drain.timeout", spec.drain.as_ref().and_then(|drain| drain.timeout.as_ref()))?,
-            address_ranges: spec.address_cidrs.iter().map(range).collect::<Result<_, _>>()?,
             health: HealthRules::read(&repair)?,
             max_unhealthy: repair.enabled.then(|| unhealthy.rounded_up(count)),
         })
+    }
+}
+
+pub fn address_ranges(spec: &GroupSpec) -> Result<Vec<IpNet>, Problem> {
+    let range = |text: &String| {
+        let invalid = |_| Problem::invalid_spec("addressCIDRs", format!("{text:?} is not like 192.0.2.0/24"));
+        text.trim().parse::<IpNet>().map_err(invalid)
+    };
+    spec.address_cidrs.iter().map(range).collect()
+}
+
+pub fn token_ttl(spec: &ClusterSpec) -> Result<SignedDuration, Problem> {
+    let of_cluster = |problem: Problem| Problem::new(&problem.reason, format!("the WorkerCluster's {}", problem.message));
+    Ok(period("tokenTTL", spec.token_ttl.as_ref()).map_err(of_cluster)?.unwrap_or(TOKEN_TTL))
+}
+
+impl Default for HealthRules {
+    fn default() -> Self {
+        Self { not_ready_for: REPAIR_AFTER, conditions: Vec::new() }
     }
 }
 
@@ -77,7 +93,7 @@ impl HealthRules {
     }
 }
 
-pub fn period(field: &str, period: Option<&Period>) -> Result<Option<SignedDuration>, Problem> {
+fn period(field: &str, period: Option<&Period>) -> Result<Option<SignedDuration>, Problem> {
     let Some(Period(text)) = period else { return Ok(None) };
     let span = text.trim().to_ascii_lowercase().parse::<Span>();
     let length = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::shell::{JOIN_FOLDER, Script};
 
 /// What lets one machine become one node.
+#[derive(Default)]
 pub struct Invitation<'a> {
     pub node_name: &'a str,
     pub api_server: &'a str,
