@@ -104,7 +104,7 @@ use_host_tools() {
 link_program() { [[ -x $2 ]] && ln -s "$2" "$1/bin/"; }
 
 use_ironic() {
-  need_programs python3 && use_tool "ironic-$IRONIC_VERSION" unpack_pypi ironic "$IRONIC_VERSION" ironic ironic-dbsync &&
+  need_programs python3 curl && use_tool "ironic-$IRONIC_VERSION" unpack_pypi ironic "$IRONIC_VERSION" ironic ironic-dbsync &&
     { have sqlite3 || use_debian sqlite3 sqlite3; }
 }
 

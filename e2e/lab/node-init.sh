@@ -59,6 +59,14 @@ until [[ -S /run/containerd/containerd.sock ]] && ctr version &>/dev/null; do
 done
 for archive in ../../images/*.tar; do ctr --namespace k8s.io images import "$archive"; done
 
+# A bare host of machines.sh waits to be joined.
+if [[ -e sshd_config ]]; then
+  # shellcheck source=e2e/lab/bare-host/boot.sh
+  source "$(dirname "${BASH_SOURCE[0]}")/bare-host/boot.sh"
+  wait $!
+  exit 1
+fi
+
 kubelet --config kubelet.yaml --kubeconfig "../$name.kubeconfig" --hostname-override "$name" --node-ip "$address" \
   &>"$logs-kubelet.log" &
 # The zeros keep kube-proxy from changing the host's connection tracking.
