@@ -55,7 +55,7 @@ write_host_files() {
   chmod +x bin/systemctl
   for kind in ed25519 ecdsa; do ssh-keygen -q -t $kind -N '' -C "$HOST" -f $kind; done
   cat >sshd_config <<CONF
-ListenAddress $(address_of "$HOST")
+ListenAddress 0.0.0.0
 HostKey "$PWD/ed25519"
 HostKey "$PWD/ecdsa"
 AuthorizedKeysFile /etc/ssh/authorized_keys

@@ -1,7 +1,7 @@
 //! WorkerMachine: the record of one node, written before anything is done for it.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use kube::{CustomResource, core::Rule};
+use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -24,7 +24,7 @@ fn settings(count: usize, max_surge: usize, max_unavailable: usize) -> Settings 
 /// Machines from oldest to newest, each named by words such as `old-held`. Without any, one is Ready and has pods.
 fn members(names: &str) -> Vec<Member> {
     let member = |(age, name): (usize, &str)| {
-        let has = |word| name.split('-').any(|part| part == word);
+        let has = |word: &str| name.split('-').any(|part| part == word);
         let lives = [
             ("joining", Life::Joining),
             ("failed", Life::Failed),

@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Runs the node groups' end-to-end tests in a lab of their own. Needs root.
+set -euo pipefail
+# shellcheck source=hack/tools.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../../hack/tools.sh"
+cd "$KUBEOCEAN_ROOT"
+
+# One set of features for every build, so that the dependencies are compiled once.
+CARGO_TEST=(cargo test --locked --workspace --all-features --test nodegroup)
+
+usage() { echo "usage: e2e/suite/nodegroup.sh [--long]    (--long adds the tests against Ironic)"; }
+
+# in_lab IMAGE TEST_OPTION...
+in_lab() {
+  local layer
+  e2e/lab/lab.sh load "$1"
+  e2e/lab/machines.sh prepare
+  # The tests run the image's own binary where they need one outside a pod.
+  layer=$(tar -xOf "$1" manifest.json | jq -r '.[0].Layers[0]')
+  tar -xOf "$1" "$layer" | tar -xC "$KUBEOCEAN_LAB" --wildcards '*kubeocean'
+  # Most of a test is waiting, so all run at once, but for those that disturb the controller.
+  "${CARGO_TEST[@]}" -- --test-threads 64 --skip alone:: "${@:2}"
+  "${CARGO_TEST[@]}" -- --test-threads 1 alone:: "${@:2}"
+}
+
+options=() tools=(control-plane nodes hosts validators)
+case $#:${1:-} in
+  0:) ;;
+  1:--long) options+=(--include-ignored) tools+=(ironic) ;;
+  1:-h | 1:--help) usage && exit ;;
+  *:--in-lab) in_lab "${@:2}"; exit ;;
+  *) usage >&2 && exit 2 ;;
+esac
+
+export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=${KUBEOCEAN_PROFILE:-dev} KUBEOCEAN_LAB=${KUBEOCEAN_LAB:-$KUBEOCEAN_CACHE/test-$$}
+need_programs cargo cc
+need_tools "${tools[@]}"
+"${CARGO_TEST[@]}" --no-run
+image=$(hack/image.sh)
+exec e2e/lab/lab.sh run -- bash e2e/suite/nodegroup.sh --in-lab "$image" "${options[@]}"
