@@ -18,6 +18,7 @@ in_lab() {
   # The tests run the image's own binary where they need one outside a pod.
   layer=$(tar -xOf "$1" manifest.json | jq -r '.[0].Layers[0]')
   tar -xOf "$1" "$layer" | tar -xC "$KUBEOCEAN_LAB" --wildcards '*kubeocean'
+  export KUBEOCEAN_BINARY=$KUBEOCEAN_LAB/kubeocean
   # Most of a test is waiting, so all run at once, but for those that disturb the controller.
   "${CARGO_TEST[@]}" -- --test-threads 64 --skip alone:: "${@:2}"
   "${CARGO_TEST[@]}" -- --test-threads 1 alone:: "${@:2}"

@@ -18,7 +18,8 @@ pub trait Record: Resource<DynamicType = ()> + DeserializeOwned + PartialEq + Si
     /// Only an object stored under another schema can be unreadable. It is logged and skipped.
     fn read(mut object: Object) -> Option<Self> {
         object.metadata.managed_fields = None;
-        let report = |error: &_| tracing::error!(kind = %Self::kind(&()), name = object.name_any(), %error, "cannot read");
+        let report =
+            |error: &_| tracing::error!(kind = %Self::kind(&()), name = object.name_any(), %error, "cannot read");
         serde_json::from_value(json!(object)).inspect_err(report).ok()
     }
 

@@ -29,7 +29,8 @@ impl Secrets {
             let hint = if error.code == Some(403) { " (is the namespace in the chart's `namespaces`?)" } else { "" };
             Problem::new("SecretUnreadable", format!("{error}{hint}"))
         })?;
-        let mut found = found.ok_or_else(|| Problem::new("SecretNotFound", format!("the Secret {name} does not exist")))?;
+        let mut found =
+            found.ok_or_else(|| Problem::new("SecretNotFound", format!("the Secret {name} does not exist")))?;
         let data = found.data.get_mut("data").and_then(|data| serde_json::from_value(data.take()).ok());
         Ok(Contents { name, data: data.unwrap_or_default() })
     }
@@ -52,7 +53,8 @@ impl Contents {
     }
 
     pub fn text(&self, key: &str) -> Result<String, Problem> {
-        let invalid = |what| Problem::new("SecretInvalid", format!("the key {key:?} of the Secret {} {what}", self.name));
+        let invalid =
+            |what| Problem::new("SecretInvalid", format!("the key {key:?} of the Secret {} {what}", self.name));
         text::decode(self.bytes(key)?).map_err(invalid)
     }
 

@@ -47,7 +47,8 @@ impl Settings {
         if surge.is_zero() && unavailable.is_some_and(Share::is_zero) {
             return Err(Problem::invalid_spec("rollout", "maxSurge and maxUnavailable cannot both be 0"));
         }
-        let unhealthy = Share::read("repair.maxUnhealthy", repair.max_unhealthy.as_ref())?.unwrap_or(Share::Percent(40));
+        let unhealthy =
+            Share::read("repair.maxUnhealthy", repair.max_unhealthy.as_ref())?.unwrap_or(Share::Percent(40));
         address_ranges(spec)?;
         Ok(Self {
             count,
@@ -71,7 +72,8 @@ pub fn address_ranges(spec: &GroupSpec) -> Result<Vec<IpNet>, Problem> {
 }
 
 pub fn token_ttl(spec: &ClusterSpec) -> Result<SignedDuration, Problem> {
-    let of_cluster = |problem: Problem| Problem::new(&problem.reason, format!("the WorkerCluster's {}", problem.message));
+    let of_cluster =
+        |problem: Problem| Problem::new(&problem.reason, format!("the WorkerCluster's {}", problem.message));
     Ok(period("tokenTTL", spec.token_ttl.as_ref()).map_err(of_cluster)?.unwrap_or(TOKEN_TTL))
 }
 

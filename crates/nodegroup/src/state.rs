@@ -64,7 +64,8 @@ impl By<'_> {
 }
 
 fn index(machine: &WorkerMachine) -> Vec<String> {
-    let (cluster, group) = (machine.sibling(&machine.spec.cluster_ref.name), machine.sibling(&machine.spec.group_ref.name));
+    let (cluster, group) =
+        (machine.sibling(&machine.spec.cluster_ref.name), machine.sibling(&machine.spec.group_ref.name));
     let mut keys = vec![By::Cluster(&cluster).key(), By::Group(&group).key()];
     if let Some(status) = &machine.status {
         keys.extend(status.node_name.as_ref().map(|name| By::Node(&cluster, name).key()));
@@ -191,7 +192,8 @@ impl Controller {
             Some(link) => self.links.lock().insert(cluster.to_owned(), link.clone()),
             None => self.links.lock().remove(cluster),
         };
-        let identity = |link: &Option<Link>| link.as_ref().map(|link| link.as_ref().map(Arc::as_ptr).map_err(Problem::clone));
+        let identity =
+            |link: &Option<Link>| link.as_ref().map(|link| link.as_ref().map(Arc::as_ptr).map_err(Problem::clone));
         if identity(&previous) != identity(&link) {
             self.wake_users_of(cluster);
         }

@@ -44,7 +44,8 @@ pub fn merge(base: &str, join: &str) -> Result<String, String> {
 fn edits(base: &str, command: &Value) -> Vec<(usize, String)> {
     let lines: Vec<(usize, &str)> =
         base.split_inclusive('\n').scan(0, |at, line| Some((std::mem::replace(at, *at + line.len()), line))).collect();
-    let is_content = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with('#') && line.trim() != "---";
+    let is_content =
+        |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with('#') && line.trim() != "---";
     let indentation = |line: &str| line.len() - line.trim_start_matches(' ').len();
     let margin = lines.iter().find(|(_, line)| is_content(line)).map_or(0, |(_, line)| indentation(line));
     let end = lines.iter().find(|(_, line)| line.trim_end() == "...").map_or(base.len(), |(at, _)| *at);

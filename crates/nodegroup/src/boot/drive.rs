@@ -61,7 +61,8 @@ mod tests {
 
     #[test]
     fn static_addresses_are_found_with_or_without_a_prefix_length() {
-        let text = "links: []\nnetworks: [{ip_address: 192.0.2.7}, {type: ipv4_dhcp}, {ip_address: '2001:DB8::0:7/64'}]";
+        let text =
+            "links: []\nnetworks: [{ip_address: 192.0.2.7}, {type: ipv4_dhcp}, {ip_address: '2001:DB8::0:7/64'}]";
         assert_eq!(static_addresses(&read_network_data(text).unwrap()), ["192.0.2.7", "2001:db8::7"]);
     }
 

@@ -33,7 +33,8 @@ pub fn merge(base: &str, join: &str) -> Result<String, String> {
 
 fn append(config: &mut Value, [section, list, key]: [&str; 3], entry: Value) -> Result<(), String> {
     let entries = child(config, section, json!({})).and_then(|section| child(section, list, json!([])));
-    let entries = entries.and_then(Value::as_array_mut).ok_or_else(|| format!("has a {section}.{list} that is not a list"))?;
+    let entries =
+        entries.and_then(Value::as_array_mut).ok_or_else(|| format!("has a {section}.{list} that is not a list"))?;
     if entries.iter().any(|present| present[key] == entry[key]) {
         return Err(format!("already has {} in {section}.{list}", entry[key]));
     }
@@ -61,7 +62,10 @@ mod tests {
             "systemd": { "units": [{ "name": "c.service" }] }, "unknown": 1,
         });
         let mut merged = read(&merge(&base.to_string(), "join").unwrap()).unwrap();
-        assert_eq!(merged["storage"]["files"].as_array_mut().unwrap().pop().unwrap()["contents"]["source"], "data:;base64,am9pbg==");
+        assert_eq!(
+            merged["storage"]["files"].as_array_mut().unwrap().pop().unwrap()["contents"]["source"],
+            "data:;base64,am9pbg=="
+        );
         assert_eq!(merged["systemd"]["units"].as_array_mut().unwrap().pop().unwrap()["name"], UNIT);
         assert_eq!(merged, base);
     }

@@ -35,7 +35,9 @@ mod tests {
 
     #[test]
     fn a_file_from_windows_reads_like_any_other() {
-        for file in [&b"a\nb"[..], b"\xef\xbb\xbfa\r\nb", b"\xff\xfea\0\r\0\n\0b\0", b"\xfe\xff\0a\0\n\0b", b"\r\n a\nb"] {
+        for file in
+            [&b"a\nb"[..], b"\xef\xbb\xbfa\r\nb", b"\xff\xfea\0\r\0\n\0b\0", b"\xfe\xff\0a\0\n\0b", b"\r\n a\nb"]
+        {
             assert_eq!(tidy(&decode(file).unwrap()), "a\nb");
         }
         assert_eq!(tidy("a\nprintf 'b\r\n'"), "a\nprintf 'b\r\n'");
@@ -44,7 +46,9 @@ mod tests {
     #[test]
     fn what_is_no_text_is_refused() {
         let large = vec![b'a'; LARGEST + 1];
-        for (file, why) in [(&b"\x1f\x8b\x08"[..], "compressed"), (b"a\0", "UTF-8"), (b" \n", "empty"), (&large, "larger")] {
+        for (file, why) in
+            [(&b"\x1f\x8b\x08"[..], "compressed"), (b"a\0", "UTF-8"), (b" \n", "empty"), (&large, "larger")]
+        {
             assert!(decode(file).unwrap_err().contains(why));
         }
     }

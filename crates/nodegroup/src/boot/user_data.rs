@@ -73,10 +73,16 @@ mod tests {
             ("{\"hunter2\": 1}", "has no ignition.version"),
             (r#"{"ignition": {"version": "2.2.0"}}"#, "version 3"),
             (r#"{"ignition": {"version": "3.3.0"}, "storage": ["hunter2"]}"#, "storage.files that is not a list"),
-            (r#"{"ignition": {"version": "3.3.0"}, "systemd": {"units": [{"name": "kubeocean-join.service"}]}}"#, "already has"),
+            (
+                r#"{"ignition": {"version": "3.3.0"}, "systemd": {"units": [{"name": "kubeocean-join.service"}]}}"#,
+                "already has",
+            ),
         ] {
             let Problem { reason, message } = merge(Some(base), "true").unwrap_err();
-            assert!(reason == "UserDataInvalid" && message.contains(expected) && !message.contains("hunter2"), "{message}");
+            assert!(
+                reason == "UserDataInvalid" && message.contains(expected) && !message.contains("hunter2"),
+                "{message}"
+            );
         }
     }
 

@@ -67,8 +67,14 @@ pub async fn reconcile(controller: &Controller, key: String) -> anyhow::Result<N
 }
 
 /// A certificate for it would let a node pose as the API server, and it need not be any Node's.
-async fn api_server_address(controller: &Controller, worker: &Worker, machine: &WorkerMachine) -> Result<Option<IpAddr>, Problem> {
-    let Some(cluster) = controller.clusters.get(&machine.sibling(&machine.spec.cluster_ref.name)) else { return Ok(None) };
+async fn api_server_address(
+    controller: &Controller,
+    worker: &Worker,
+    machine: &WorkerMachine,
+) -> Result<Option<IpAddr>, Problem> {
+    let Some(cluster) = controller.clusters.get(&machine.sibling(&machine.spec.cluster_ref.name)) else {
+        return Ok(None);
+    };
     let url = match worker.endpoint(&cluster).await {
         Err(problem) if problem.reason == "APIServerUnknown" => return Ok(None),
         endpoint => endpoint?.url.parse::<http::Uri>().ok(),

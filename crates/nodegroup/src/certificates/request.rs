@@ -95,7 +95,11 @@ impl Request {
     /// Its user, that user's node, and the node that it names. A node's name has no colon, unlike the users we look for.
     pub fn index(&self) -> Vec<String> {
         let named = self.asked.as_ref().ok().map(|asked| asked.node_name.as_str());
-        [Some(self.user.as_str()), self.user.strip_prefix(NODE_USER), named].into_iter().flatten().map(str::to_owned).collect()
+        [Some(self.user.as_str()), self.user.strip_prefix(NODE_USER), named]
+            .into_iter()
+            .flatten()
+            .map(str::to_owned)
+            .collect()
     }
 }
 
@@ -116,12 +120,16 @@ fn asked(spec: &Value, purpose: Purpose) -> Result<Asked, &'static str> {
     let (_, request) = X509CertificationRequest::from_der(&block.contents).map_err(|_| UNREADABLE)?;
     require(request.verify_signature().is_ok(), "its signature is wrong")?;
     let info = &request.certification_request_info;
-    require(info.attributes().len() == usize::from(request.requested_extensions().is_some()), "it has other attributes")?;
+    require(
+        info.attributes().len() == usize::from(request.requested_extensions().is_some()),
+        "it has other attributes",
+    )?;
 
     let organization = info.subject.iter_organization().next().and_then(|name| name.as_str().ok());
     let common_name = info.subject.iter_common_name().next().and_then(|name| name.as_str().ok());
     let node_name = common_name.and_then(|name| name.strip_prefix(NODE_USER));
-    let node_name = node_name.filter(|_| organization == Some(NODES_GROUP) && info.subject.iter_attributes().count() == 2);
+    let node_name =
+        node_name.filter(|_| organization == Some(NODES_GROUP) && info.subject.iter_attributes().count() == 2);
     let node_name = node_name.ok_or("its subject is not O=system:nodes, CN=system:node:NAME")?;
 
     let mut asked = Asked { node_name: node_name.to_owned(), ..Asked::default() };
@@ -170,7 +178,8 @@ mod tests {
 
     #[test]
     fn a_kubelets_request_is_read() {
-        let expected = Asked { node_name: "a".into(), dns_names: vec!["a".into()], addresses: vec![[192, 0, 2, 1].into()] };
+        let expected =
+            Asked { node_name: "a".into(), dns_names: vec!["a".into()], addresses: vec![[192, 0, 2, 1].into()] };
         assert_eq!(asked(&spec(&pem(|_| {})), Purpose::Serving), Ok(expected));
     }
 
@@ -185,7 +194,10 @@ mod tests {
         let mut forged = parse_x509_pem(pem(|_| {}).as_bytes()).unwrap().1.contents;
         let name = forged.windows(6).position(|window| window == b"node:a").unwrap();
         forged[name + 5] = b'b';
-        let forged = format!("-----BEGIN CERTIFICATE REQUEST-----\n{}\n-----END CERTIFICATE REQUEST-----\n", STANDARD.encode(forged));
+        let forged = format!(
+            "-----BEGIN CERTIFICATE REQUEST-----\n{}\n-----END CERTIFICATE REQUEST-----\n",
+            STANDARD.encode(forged)
+        );
         for (spec, expected) in [
             (with("usages", json!(["server auth", "client auth"])), "usage"),
             (with("groups", json!([])), "not in system:nodes"),

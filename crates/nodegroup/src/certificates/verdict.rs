@@ -26,7 +26,8 @@ pub enum Asker {
 /// Who made a request, if it concerns this machine.
 pub fn asker(request: &Request, status: &MachineStatus) -> Option<Asker> {
     let node_name = status.node_name.as_deref()?;
-    let is_recent = status.claim_time.as_ref().is_some_and(|claim| claim.0.duration_since(request.created) <= CLOCK_SKEW);
+    let is_recent =
+        status.claim_time.as_ref().is_some_and(|claim| claim.0.duration_since(request.created) <= CLOCK_SKEW);
     if status.token_id.as_ref().is_some_and(|id| request.user == tokens::user(id)) {
         Some(Asker::Token)
     } else if request.user.strip_prefix(NODE_USER) == Some(node_name) {
@@ -72,7 +73,8 @@ fn check<'a>(request: &'a Request, asker: Asker, status: &MachineStatus) -> Resu
 }
 
 fn pins(asked: &Asked, status: &MachineStatus, ranges: &[IpNet], is_taken: impl Fn(IpAddr) -> bool) -> Verdict {
-    let is_own = |name: &String| status.addresses.iter().chain(&status.node_name).any(|own| own.eq_ignore_ascii_case(name));
+    let is_own =
+        |name: &String| status.addresses.iter().chain(&status.node_name).any(|own| own.eq_ignore_ascii_case(name));
     // A DNS name must not pass for the address that it spells.
     if let Some(name) = asked.dns_names.iter().find(|name| !is_own(name) || name.parse::<IpAddr>().is_ok()) {
         return Err(format!("the name {name:?} is not this machine's"));

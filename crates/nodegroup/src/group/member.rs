@@ -40,7 +40,13 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn of(machine: &WorkerMachine, group: &NodeGroup, rules: &HealthRules, worker: Option<&Worker>, now: Timestamp) -> Self {
+    pub fn of(
+        machine: &WorkerMachine,
+        group: &NodeGroup,
+        rules: &HealthRules,
+        worker: Option<&Worker>,
+        now: Timestamp,
+    ) -> Self {
         let status = machine.status.clone().unwrap_or_default();
         let mut complaint = record::complaint(&status.conditions);
         let life = match (phase(machine), worker) {
@@ -49,7 +55,8 @@ impl Member {
             (Phase::Failed, _) => Life::Failed,
             (Phase::Running, Some(worker)) => {
                 let not_ready = status.conditions.iter().find(|one| one.type_ == READY && one.status != "True");
-                let noticed = not_ready.map_or(now, |condition| condition.last_transition_time.0).max(worker.watched_since);
+                let noticed =
+                    not_ready.map_or(now, |condition| condition.last_transition_time.0).max(worker.watched_since);
                 let node = status.node_name.as_ref().and_then(|name| worker.nodes.get(name));
                 let sickness = node::sickness(node.as_deref(), rules, noticed);
                 let life = sickness.as_ref().map_or(Life::Ready, |sickness| Life::Unhealthy(sickness.due));

@@ -89,7 +89,8 @@ impl Survey<'_> {
         let (group, now) = (self.group, self.now);
         machines.sort_by(|one, other| one.name().cmp(other.name()));
         let rules = self.settings.as_ref().map_or_else(|_| HealthRules::default(), |settings| settings.health.clone());
-        self.members = machines.iter().map(|machine| Member::of(machine, group, &rules, self.link.as_deref().ok(), now)).collect();
+        self.members =
+            machines.iter().map(|machine| Member::of(machine, group, &rules, self.link.as_deref().ok(), now)).collect();
         self.machines = machines;
         let previous = group.status.as_ref().and_then(|status| status.last_failure.as_ref());
         let mut template_hash = fingerprint(json!(group.spec.template).to_string());
@@ -101,7 +102,9 @@ impl Survey<'_> {
     async fn look_again(&mut self) -> Result<(), Problem> {
         let listed = self.controller.machines.objects().within(self.group.home()).list(&ListParams::default()).await?;
         let machines = listed.into_iter().filter_map(WorkerMachine::read);
-        self.take_in(machines.filter(|machine| machine.spec.group_ref.name == self.group.name()).map(Arc::new).collect());
+        self.take_in(
+            machines.filter(|machine| machine.spec.group_ref.name == self.group.name()).map(Arc::new).collect(),
+        );
         Ok(())
     }
 
@@ -130,7 +133,9 @@ impl Survey<'_> {
 
     fn was_ready(&self) -> bool {
         let mut conditions = self.group.status.iter().flat_map(|status| &status.conditions);
-        conditions.any(|one| one.type_ == READY && one.status == "True" && one.observed_generation == self.group.metadata.generation)
+        conditions.any(|one| {
+            one.type_ == READY && one.status == "True" && one.observed_generation == self.group.metadata.generation
+        })
     }
 
     /// Asking for the pods also proves that the worker answers now, before any machine is removed.
@@ -151,9 +156,13 @@ impl Survey<'_> {
 
     /// Whether a new machine could be made, and released again.
     async fn check_supply(&self, worker: &Worker) -> Result<(), Problem> {
-        let (cluster, secrets, template) = (self.cluster()?, self.controller.secrets_of(self.group), &self.group.spec.template);
+        let (cluster, secrets, template) =
+            (self.cluster()?, self.controller.secrets_of(self.group), &self.group.spec.template);
         if cluster.is_deleting() {
-            return Err(Problem::new("ClusterDeleting", format!("the WorkerCluster {} is being deleted", cluster.name())));
+            return Err(Problem::new(
+                "ClusterDeleting",
+                format!("the WorkerCluster {} is being deleted", cluster.name()),
+            ));
         }
         let recipe = Recipe::load(&secrets, &cluster.spec.join, template).await?;
         let provider = provider::open(self.controller, self.group).await?;
@@ -183,7 +192,9 @@ impl Survey<'_> {
             let metadata = json!({ "name": name, "labels": { GROUP_LABEL: group.name() }, "finalizers": [FINALIZER] });
             let machine = json!({ "metadata": metadata, "spec": spec });
             let created = machines.absorb(machines.objects().within(group.home()).create(&machine)).await;
-            created.inspect_err(|error| self.controller.events.warning(group.object_ref(&()), "CreateFailed", &error.message))?;
+            created.inspect_err(|error| {
+                self.controller.events.warning(group.object_ref(&()), "CreateFailed", &error.message)
+            })?;
             names.push(name);
         }
         self.controller.events.normal(group.object_ref(&()), "Created", &format!("created {}", some_of(&names)));

@@ -31,7 +31,9 @@ pub enum Plan {
     /// With the time at which a back-off ends or a repair is due.
     Wait(Option<Timestamp>),
     /// So many are unhealthy that the cause is unlikely to be theirs.
-    WithholdRepairs { unhealthy: usize },
+    WithholdRepairs {
+        unhealthy: usize,
+    },
 }
 
 impl Plan {
@@ -77,7 +79,8 @@ pub fn plan(members: &[Member], settings: &Settings, failure: Option<&Failure>, 
     let mut staying: Vec<_> = members.iter().filter(|member| member.is_staying()).collect();
     staying.sort_by_key(|member| expendability(member));
     let removable = || staying.iter().copied().filter(|member| !member.is_held);
-    let (old, kept): (Vec<_>, Vec<_>) = staying.iter().copied().partition(|member| member.is_outdated && !member.is_held);
+    let (old, kept): (Vec<_>, Vec<_>) =
+        staying.iter().copied().partition(|member| member.is_outdated && !member.is_held);
 
     let surge = settings.max_surge.min(old.len()).min(kept.len());
     let excess = staying.len().saturating_sub(settings.count + surge);

@@ -47,7 +47,12 @@ pub fn status(
     }
 }
 
-fn summary(group: &NodeGroup, members: &[Member], failure: Option<&Failure>, plan: &Result<Plan, Problem>) -> (bool, Problem) {
+fn summary(
+    group: &NodeGroup,
+    members: &[Member],
+    failure: Option<&Failure>,
+    plan: &Result<Plan, Problem>,
+) -> (bool, Problem) {
     let named = |test: &dyn Fn(&Member) -> bool| -> Vec<_> {
         members.iter().filter(|member| test(member)).map(|member| member.name.clone()).collect()
     };
@@ -67,8 +72,13 @@ fn summary(group: &NodeGroup, members: &[Member], failure: Option<&Failure>, pla
     let problem = match (plan, failure, worst) {
         (Err(problem), ..) => return (false, problem.clone()),
         _ if group.metadata.deletion_timestamp.is_some() => {
-            let left = members.iter().find_map(|member| Some(format!("; {}: {}", member.name, member.complaint.as_ref()?.message)));
-            return (false, Problem::new("Deleting", format!("machines left: {}{}", members.len(), left.unwrap_or_default())));
+            let left = members
+                .iter()
+                .find_map(|member| Some(format!("; {}: {}", member.name, member.complaint.as_ref()?.message)));
+            return (
+                false,
+                Problem::new("Deleting", format!("machines left: {}{}", members.len(), left.unwrap_or_default())),
+            );
         }
         _ if group.spec.paused => Problem::new("Paused", "spec.paused is set"),
         _ if is_settled && quarantined.is_empty() => Problem::new("Ready", ""),
@@ -76,7 +86,11 @@ fn summary(group: &NodeGroup, members: &[Member], failure: Option<&Failure>, pla
         (Ok(Plan::WithholdRepairs { unhealthy }), ..) => {
             Problem::new("RepairStopped", format!("{unhealthy} machines are unhealthy, more than repair.maxUnhealthy"))
         }
-        (.., Some(((false, false), problem))) if failure.is_none() || !members.iter().any(|member| member.life == Life::Failed) => problem,
+        (.., Some(((false, false), problem)))
+            if failure.is_none() || !members.iter().any(|member| member.life == Life::Failed) =>
+        {
+            problem
+        }
         (_, Some(failure), _) => Problem::new(
             if outdated.is_empty() { "MachineFailed" } else { "RolloutHalted" },
             format!("{}: {}; the next try is at {:.0}", failure.machine, failure.message, retry_time(failure)),
@@ -85,7 +99,10 @@ fn summary(group: &NodeGroup, members: &[Member], failure: Option<&Failure>, pla
         (Ok(Plan::Wait(_)), ..) if members.iter().any(|member| member.is_held) => {
             Problem::new("Held", format!("on hold: {}", some_of(&named(&|member| member.is_held))))
         }
-        _ => Problem::new(if outdated.is_empty() { "Scaling" } else { "RollingOut" }, format!("{good} of {wanted} are Ready and up to date")),
+        _ => Problem::new(
+            if outdated.is_empty() { "Scaling" } else { "RollingOut" },
+            format!("{good} of {wanted} are Ready and up to date"),
+        ),
     };
     (is_settled, problem)
 }
@@ -105,7 +122,8 @@ mod tests {
             ..Member::default()
         };
         let (ready, joining) = (member(Life::Ready, ""), member(Life::Joining, "Joining"));
-        let (old, quarantined) = (Member { is_outdated: true, ..ready.clone() }, member(Life::Quarantined, "ResetFailed"));
+        let (old, quarantined) =
+            (Member { is_outdated: true, ..ready.clone() }, member(Life::Quarantined, "ResetFailed"));
         let failure = Failure {
             machine: "a".into(),
             message: String::new(),

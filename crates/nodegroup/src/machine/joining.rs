@@ -38,7 +38,8 @@ impl Step<'_> {
     }
 
     async fn recipe(&self) -> Result<Recipe, Problem> {
-        Recipe::load(&self.controller.secrets_of(self.machine), &self.machine.spec.join, &self.machine.spec.template).await
+        Recipe::load(&self.controller.secrets_of(self.machine), &self.machine.spec.join, &self.machine.spec.template)
+            .await
     }
 
     async fn claim(&mut self) -> Result<(), Problem> {
@@ -90,7 +91,9 @@ impl Step<'_> {
         self.status.waiting_for = Some(if is_node_ready { Stage::Provider } else { stage });
         match provided {
             // A join that waits for its certificate looks to the provider like any that is running.
-            Err(problem) if problem.reason != "Provisioning" || stage == Stage::Provider || is_node_ready => Err(problem),
+            Err(problem) if problem.reason != "Provisioning" || stage == Stage::Provider || is_node_ready => {
+                Err(problem)
+            }
             Ok(()) if is_node_ready => {
                 (self.status.phase, self.status.waiting_for) = (Some(Phase::Running), None);
                 Ok(())
@@ -162,7 +165,9 @@ impl Step<'_> {
     fn fail_if_late(&mut self, worker: &Worker, wait: Problem) -> Problem {
         let (Some(settings), Some(claimed)) = (&self.settings, &self.status.claim_time) else { return wait };
         let limit = settings.join_timeout;
-        if self.status.phase != Some(Phase::Provisioning) || self.now.duration_since(claimed.0.max(worker.watched_since)) < limit {
+        if self.status.phase != Some(Phase::Provisioning)
+            || self.now.duration_since(claimed.0.max(worker.watched_since)) < limit
+        {
             return wait;
         }
         self.fail(Problem::new("JoinTimedOut", format!("not Ready within {limit:#}: {}", wait.message)))

@@ -70,7 +70,8 @@ impl Step<'_> {
         match self.ask_for_release().await {
             Ok(Release::Done) => Ok(()),
             Ok(Release::Working(what)) => {
-                let cause = record::complaint(&self.status.conditions).filter(|_| self.status.phase == Some(Phase::Quarantined));
+                let cause = record::complaint(&self.status.conditions)
+                    .filter(|_| self.status.phase == Some(Phase::Quarantined));
                 Err(cause.unwrap_or_else(|| Problem::new("Releasing", what)))
             }
             Err(problem) => {

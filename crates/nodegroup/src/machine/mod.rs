@@ -99,13 +99,16 @@ impl Step<'_> {
     async fn finish(mut self, outcome: Result<(), Problem>) -> anyhow::Result<Next> {
         let (controller, machine) = (self.controller, self.machine);
         let mut conditions = Conditions::after(&self.status.conditions, machine.metadata.generation, self.now);
-        let Problem { reason, message } = outcome.clone().err().unwrap_or_else(|| Problem::new("NodeReady", "the node is Ready"));
+        let Problem { reason, message } =
+            outcome.clone().err().unwrap_or_else(|| Problem::new("NodeReady", "the node is Ready"));
         conditions.set(READY, outcome.is_ok(), &reason, &message);
         self.status.conditions = conditions.finish();
         record::write_status(&controller.machines, machine, machine.status.as_ref(), &self.status).await?;
 
         match self.status.phase.filter(|next| *next != phase(machine)) {
-            Some(Phase::Failed | Phase::Quarantined) => controller.events.warning(machine.object_ref(&()), &reason, &message),
+            Some(Phase::Failed | Phase::Quarantined) => {
+                controller.events.warning(machine.object_ref(&()), &reason, &message)
+            }
             Some(_) => controller.events.normal(machine.object_ref(&()), &reason, &message),
             None => {}
         }

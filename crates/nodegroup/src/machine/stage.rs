@@ -15,18 +15,25 @@ use crate::{
 /// The first step that has not happened, and what to look at. `requests` are oldest first.
 pub fn of(status: &MachineStatus, has_node: bool, requests: &[Arc<Request>]) -> (Stage, Problem) {
     let own = if status.token_id.is_some() { Asker::Token } else { Asker::Other };
-    let mut first = requests.iter().filter(|request| request.purpose == Purpose::Client && asker(request, status) == Some(own));
+    let mut first =
+        requests.iter().filter(|request| request.purpose == Purpose::Client && asker(request, status) == Some(own));
     let request = first.clone().find(|request| request.state == State::Issued).or(first.next_back());
     let joining = |stage, message: String| (stage, Problem::new("Joining", message));
     match request.map(|request| (&request.name, &request.state)) {
         _ if has_node => joining(Stage::Ready, "the node has registered, but is not Ready".into()),
-        Some((_, State::Issued)) => joining(Stage::Node, "the kubelet has its certificate, but has registered no Node".into()),
+        Some((_, State::Issued)) => {
+            joining(Stage::Node, "the kubelet has its certificate, but has registered no Node".into())
+        }
         Some((name, State::Pending)) => joining(Stage::Certificate, format!("the request {name} is not approved")),
-        Some((name, State::Approved)) => joining(Stage::Certificate, format!("the cluster has not signed the request {name}")),
+        Some((name, State::Approved)) => {
+            joining(Stage::Certificate, format!("the cluster has not signed the request {name}"))
+        }
         Some((_, State::Refused(why))) => {
             (Stage::Certificate, Problem::new("CertificateDenied", format!("the kubelet's request was denied: {why}")))
         }
-        None if status.provision_time.is_some() => joining(Stage::TokenUse, "no kubelet has asked for a certificate".into()),
+        None if status.provision_time.is_some() => {
+            joining(Stage::TokenUse, "no kubelet has asked for a certificate".into())
+        }
         None => joining(Stage::Provider, "the provider has not finished".into()),
     }
 }

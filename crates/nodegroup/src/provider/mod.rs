@@ -42,7 +42,12 @@ pub trait Provider: Send + Sync {
 
     async fn progress(&self, machine: &WorkerMachine) -> Result<Progress, Problem>;
 
-    async fn start(&self, machine: &WorkerMachine, user_data: &str, network_data: Option<&Value>) -> Result<(), Problem>;
+    async fn start(
+        &self,
+        machine: &WorkerMachine,
+        user_data: &str,
+        network_data: Option<&Value>,
+    ) -> Result<(), Problem>;
 
     /// Whether hosts keep their disks, so that `release` needs a script which undoes the user data.
     fn needs_reset(&self) -> bool;

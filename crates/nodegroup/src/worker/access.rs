@@ -82,7 +82,8 @@ impl Worker {
 
         let url = cluster.spec.api_server.as_deref().or(published["server"].as_str());
         let url = url.or(self.credential.as_ref().map(|credential| credential.server())).ok_or_else(|| {
-            let message = "the cluster has no ConfigMap kube-public/cluster-info: set the WorkerCluster's spec.apiServer";
+            let message =
+                "the cluster has no ConfigMap kube-public/cluster-info: set the WorkerCluster's spec.apiServer";
             Problem::new("APIServerUnknown", message)
         })?;
         let decode = |ca: &str| String::from_utf8(STANDARD.decode(ca).ok()?).ok();

@@ -83,7 +83,8 @@ pub fn sickness(node: Option<&Node>, rules: &HealthRules, noticed: Timestamp) ->
         sickness("NodeNotReady", format!("the node {} is not Ready", node.name), since, rules.not_ready_for)
     });
     let matched = rules.conditions.iter().filter_map(|(type_, status, limit)| {
-        let matches = |found: &&Condition| found.type_.eq_ignore_ascii_case(type_) && found.status.eq_ignore_ascii_case(status);
+        let matches =
+            |found: &&Condition| found.type_.eq_ignore_ascii_case(type_) && found.status.eq_ignore_ascii_case(status);
         let found = node.conditions.iter().find(matches)?;
         let message = format!("the node {} has {}={}", node.name, found.type_, found.status);
         Some(sickness("NodeUnhealthy", message, found.since, *limit))
@@ -97,7 +98,8 @@ fn adoption(node: &Object, machine: &WorkerMachine) -> Value {
     let mut labels = template.labels.clone();
     labels.insert(GROUP_LABEL.to_owned(), machine.spec.group_ref.name.clone());
     let ours: Vec<_> = template.taints.iter().map(|taint| json!(taint)).collect();
-    let is_replaced = |taint: &Value| ours.iter().any(|our| our["key"] == taint["key"] && our["effect"] == taint["effect"]);
+    let is_replaced =
+        |taint: &Value| ours.iter().any(|our| our["key"] == taint["key"] && our["effect"] == taint["effect"]);
     let taints: Vec<_> = items(&node.data["spec"]["taints"]).filter(|taint| !is_replaced(taint)).chain(&ours).collect();
     let annotations = json!({ MACHINE_ANNOTATION: machine.key() });
     json!({
@@ -158,8 +160,11 @@ mod tests {
             (vec![], Some(("NodeNotReady", 1900))),
             (vec![("Ready", "False", 2000), ("KernelDeadlock", "True", 2100)], Some(("NodeUnhealthy", 2160))),
         ] {
-            let condition = |(type_, status, since)| json!({ "type": type_, "status": status, "lastTransitionTime": at(since) });
-            let node = object(json!({ "status": { "conditions": conditions.into_iter().map(condition).collect::<Vec<_>>() } }));
+            let condition =
+                |(type_, status, since)| json!({ "type": type_, "status": status, "lastTransitionTime": at(since) });
+            let node = object(
+                json!({ "status": { "conditions": conditions.into_iter().map(condition).collect::<Vec<_>>() } }),
+            );
             let found = sickness(Some(&Node::read(&node)), &rules, at(1000));
             assert_eq!(found.as_ref().map(|found| (found.problem.reason.as_str(), found.due.as_second())), expected);
         }

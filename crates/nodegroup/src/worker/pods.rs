@@ -38,7 +38,8 @@ enum Duty {
 
 /// DaemonSet and mirror pods belong to the node, and go with it.
 fn is_workload(pod: &Object) -> bool {
-    let is_daemon = pod.owner_references().iter().any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet");
+    let is_daemon =
+        pod.owner_references().iter().any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet");
     let is_finished = ["Succeeded", "Failed"].iter().any(|phase| pod.data["status"]["phase"] == *phase);
     !is_daemon && !is_finished && !pod.annotations().contains_key("kubernetes.io/config.mirror")
 }
@@ -54,7 +55,8 @@ fn duty(pod: &Object, node: &Node, now: Timestamp) -> Duty {
 }
 
 fn load(pods: &[Object]) -> Load {
-    let load = |pod: &Object| if pod.labels().contains_key(label::BINDING_UID) { Load::OnlyLeased } else { Load::Owned };
+    let load =
+        |pod: &Object| if pod.labels().contains_key(label::BINDING_UID) { Load::OnlyLeased } else { Load::Owned };
     pods.iter().filter(|pod| is_workload(pod)).map(load).max().unwrap_or_default()
 }
 
@@ -92,7 +94,8 @@ impl Worker {
             "deleteOptions": { "preconditions": { "uid": pod.uid() } },
         });
         let request = Request::new(format!("/api/v1/namespaces/{namespace}/pods"));
-        let request = request.create_subresource("eviction", &name, &PostParams::default(), eviction.to_string().into());
+        let request =
+            request.create_subresource("eviction", &name, &PostParams::default(), eviction.to_string().into());
         let call = async { self.client.request::<Value>(request.map_err(kube::Error::BuildRequest)?).await };
         let why = match tokio::time::timeout(EVICTION_DEADLINE, call).await {
             Ok(Ok(_)) => return Ok(()),

@@ -44,7 +44,12 @@ impl Worker {
     }
 
     /// The machine's whole token, made now unless it exists. `None` if that ID is somebody else's.
-    pub async fn issue_token(&self, machine: &WorkerMachine, id: &str, expiry: Timestamp) -> Result<Option<String>, Problem> {
+    pub async fn issue_token(
+        &self,
+        machine: &WorkerMachine,
+        id: &str,
+        expiry: Timestamp,
+    ) -> Result<Option<String>, Problem> {
         let secret = match self.tokens().get(&secret_name(id)).await? {
             Some(secret) => secret,
             None => {

@@ -31,14 +31,15 @@ fn ask(identity: &str, node: &str, names: &str) -> String {
 }
 
 fn kubectl(identity: &str, arguments: &str) -> Program {
-    let line = format!("kubectl --server https://{}:6443 {identity} {arguments}", lab::address("0.10"));
+    let line = format!("kubectl --server {} {identity} {arguments}", COMPUTING.server());
     Program::new(&line).env("KUBECONFIG", "/dev/null").arg("--certificate-authority").arg(COMPUTING.file("ca.crt"))
 }
 
 /// Waits for the certificate, and returns the flags that use it.
 #[track_caller]
 fn issued(request: &str) -> String {
-    let found = COMPUTING.until(REQUESTS, request, |found| found["status"]["certificate"].is_string() || found.is("Denied"));
+    let found =
+        COMPUTING.until(REQUESTS, request, |found| found["status"]["certificate"].is_string() || found.is("Denied"));
     assert_eq!(found.condition("Approved")["reason"], "KubeoceanNodeGroup", "{}", found["status"]);
     let [certificate, key] = ["crt", "key"].map(|ending| lab::scratch(&format!("{request}.{ending}")));
     fs::write(&certificate, BASE64_STANDARD.decode(found["status"]["certificate"].text()).unwrap()).unwrap();
@@ -60,7 +61,8 @@ fn a_token_gets_one_name_and_a_node_only_its_own_addresses() {
     group.create(&hosts, json!({ "count": 2, "addressCIDRs": ["192.0.2.0/24"] }));
     eventually_eq!(group.machines().iter().filter(|machine| machine["status"]["waitingFor"] == "TokenUse").count(), 2);
     let [one, other] = group.machines().try_into().unwrap();
-    let waits_for = |stage: &str| COMPUTING.until(MACHINES, &one.key(), |machine| machine["status"]["waitingFor"] == stage);
+    let waits_for =
+        |stage: &str| COMPUTING.until(MACHINES, &one.key(), |machine| machine["status"]["waitingFor"] == stage);
     assert_contains(&group.kubectl(&format!("get workermachine {}", one.name())).succeeds(), "TokenUse");
 
     let tokens = [&one, &other].map(|machine| Host::of(machine).read("lib/kubeocean/join/token"));
@@ -75,7 +77,10 @@ fn a_token_gets_one_name_and_a_node_only_its_own_addresses() {
     let manifest = json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": one.name() } });
     kubectl(&node, "create --validate=false -f -").input(manifest.to_string()).succeeds();
     assert_eq!(waits_for("Ready")["status"]["tokenID"], Value::Null);
-    assert_eq!(group.tokens().iter().map(Value::name).collect::<Vec<_>>(), [format!("bootstrap-token-{}", &tokens[1][..6])]);
+    assert_eq!(
+        group.tokens().iter().map(Value::name).collect::<Vec<_>>(),
+        [format!("bootstrap-token-{}", &tokens[1][..6])]
+    );
 
     let stranger = ask(&as_lab_node("cnode"), "cnode", "DNS:cnode");
     let [own, others] = [&one, &other].map(|machine| format!("IP:{}", Host::of(machine).address()));
@@ -90,7 +95,10 @@ fn a_token_gets_one_name_and_a_node_only_its_own_addresses() {
     denied(&ask(&renewed, one.name(), "IP:192.0.2.8"), "is not this machine's");
     let other_node = issued(&ask(&others_token, other.name(), ""));
     denied(&ask(&other_node, other.name(), "IP:192.0.2.7"), "is another's");
-    assert_eq!(COMPUTING.get(MACHINES, &one.key())["status"]["addresses"], json!([Host::of(&one).address(), "192.0.2.7"]));
+    assert_eq!(
+        COMPUTING.get(MACHINES, &one.key())["status"]["addresses"],
+        json!([Host::of(&one).address(), "192.0.2.7"])
+    );
     assert_eq!(COMPUTING.get(REQUESTS, &stranger)["status"], json!({}));
 
     let command_lines = Host::of(&one).read("log/command-lines");
@@ -121,7 +129,10 @@ fn user_data_that_joins_by_itself_gets_no_token_of_ours() {
     kubeconfig["users"][0]["user"] = json!({ "token": "shared.0123456789abcdef" });
     let user_data = [
         format!("#!/bin/sh\necho '{kubeconfig}' >/run/own.kubeconfig"),
-        format!("KUBEOCEAN_BOOTSTRAP_KUBECONFIG=/run/own.kubeconfig KUBEOCEAN_CA_FILE='{}'", COMPUTING.file("ca.crt").display()),
+        format!(
+            "KUBEOCEAN_BOOTSTRAP_KUBECONFIG=/run/own.kubeconfig KUBEOCEAN_CA_FILE='{}'",
+            COMPUTING.file("ca.crt").display()
+        ),
         "KUBEOCEAN_NODE_NAME=$(uname -n) KUBEOCEAN_NODE_TAINTS=own=:NoSchedule".to_owned(),
         example("scripts/bootstrap.sh"),
         example("scripts/register.sh"),
@@ -132,7 +143,8 @@ fn user_data_that_joins_by_itself_gets_no_token_of_ours() {
 
     // A Node of that name is somebody else's, and stays as it is.
     let anothers = COMPUTING.create(&json!({ "kind": "Node", "metadata": { "name": "host56" } }));
-    group.create(&[host], json!({ "count": 1, "template": { "taints": [{ "key": "night", "effect": "NoSchedule" }] } }));
+    group
+        .create(&[host], json!({ "count": 1, "template": { "taints": [{ "key": "night", "effect": "NoSchedule" }] } }));
     group.until("NodeNameTaken", "host56");
     group.change(json!({ "count": 0 }));
     group.until("Ready", "");

@@ -2,6 +2,8 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
 
+use kubeocean_e2e::local::binary;
+
 use crate::prelude::*;
 
 const TOKEN: &str = "abcdef.0123456789abcdef";
@@ -10,8 +12,9 @@ fn render(name: &str, user_data: &str, join: &str) -> (Program, PathBuf) {
     let [folder, base, token] = ["", ".base", ".token"].map(|ending| lab::scratch(&format!("drive-{name}{ending}")));
     fs::write(&base, user_data).unwrap();
     fs::write(&token, format!("{TOKEN}\n")).unwrap();
-    let mut command = kubeocean("config-drive --node-name node-a --network-data examples/nodegroup/network-data.json");
-    command = command.arg(&folder).arg("--user-data").arg(base);
+    let mut command = Program::new("env").arg(binary()).arg("config-drive").arg("--node-name=node-a");
+    command =
+        command.arg("--network-data=examples/nodegroup/network-data.json").arg(&folder).arg("--user-data").arg(base);
     if !join.is_empty() {
         command = join.split(' ').fold(command, Program::arg).arg("--api-server=https://192.0.2.1:6443");
         command = command.arg("--ca-file").arg(WORKER.file("ca.crt")).arg("--token-file").arg(token);
@@ -28,7 +31,8 @@ fn rendered(name: &str, user_data: &str, join: &str) -> PathBuf {
 #[test]
 fn ignition_accepts_each_version_with_the_join_in_it() {
     for version in ["3.0.0", "3.3.0"] {
-        let file = rendered(version, &example("ignition.json").replace("3.3.0", version), "--kubeadm --taint a=b:NoSchedule");
+        let file =
+            rendered(version, &example("ignition.json").replace("3.3.0", version), "--kubeadm --taint a=b:NoSchedule");
         // An unknown key is only a warning.
         let verdict = Program::new("ignition-validate").arg(&file).output();
         assert!(verdict.status.success() && verdict.stdout.is_empty() && verdict.stderr.is_empty(), "{verdict:?}");
@@ -42,7 +46,8 @@ fn ignition_accepts_each_version_with_the_join_in_it() {
 #[test]
 fn cloud_init_accepts_a_cloud_config_with_the_join_in_it() {
     let validate = |file| Program::new("cloud-init schema --config-file").arg(file);
-    let register = "--register examples/nodegroup/scripts/register.sh --bootstrap examples/nodegroup/scripts/bootstrap.sh";
+    let register =
+        "--register examples/nodegroup/scripts/register.sh --bootstrap examples/nodegroup/scripts/bootstrap.sh";
     for (name, base, join) in [
         ("list", example("cloud-config.yaml"), "--kubeadm"),
         ("windows", format!("\u{feff}{}", example("cloud-config.yaml").replace('\n', "\r\n")), register),

@@ -24,9 +24,15 @@ fn each_fault_of_a_group_is_named_before_any_host_is_touched() {
     };
     expect(ssh(json!({ "credentialSecretRef": { "name": "absent" } })), "SecretNotFound", "absent");
     expect(json!({ "joinTimeout": "3 fortnights" }), "InvalidSpec", "spec.joinTimeout");
-    expect(json!({ "template": { "image": { "url": "https://a.example/a", "checksum": "a" } } }), "InvalidSpec", "spec.template.image");
+    expect(
+        json!({ "template": { "image": { "url": "https://a.example/a", "checksum": "a" } } }),
+        "InvalidSpec",
+        "spec.template.image",
+    );
     expect(json!({ "template": { "userDataSecretRef": own } }), "SecretKeyMissing", "userData");
-    for (user_data, cause) in [("#cloud-config\na: [hunter2", "not valid YAML"), ("#cloud-config\na: hunter2", "must be a script")] {
+    for (user_data, cause) in
+        [("#cloud-config\na: [hunter2", "not valid YAML"), ("#cloud-config\na: hunter2", "must be a script")]
+    {
         group.store("userData", user_data);
         group.until("UserDataInvalid", cause);
     }
@@ -55,7 +61,9 @@ fn each_fault_of_a_group_is_named_before_any_host_is_touched() {
 #[test]
 fn a_cluster_is_reached_only_with_a_credential_of_its_own_namespace() {
     let group = idle("credentials");
-    let expect = |reason: &str, cause: &str| COMPUTING.until("workerclusters", &group.key(), |cluster| says(cluster, reason, cause));
+    let expect = |reason: &str, cause: &str| {
+        COMPUTING.until("workerclusters", &group.key(), |cluster| says(cluster, reason, cause))
+    };
     assert!(expect("Connected", "").is("TokensBound"));
     let with_user = |user: Value| {
         let mut config = yaml(installation::worker_kubeconfig());
@@ -100,8 +108,13 @@ fn the_api_server_refuses_what_can_never_work() {
         assert_contains(&COMPUTING.try_create(&object).unwrap_err().1, cause);
     }
     group.create(&[], json!({}));
-    for change in [json!({ "clusterRef": { "name": "other" } }), json!({ "provider": { "ssh": null, "ironic": ironic } })] {
-        assert_contains(&COMPUTING.try_patch("nodegroups", &group.key(), &json!({ "spec": change })).unwrap_err().1, "cannot change");
+    for change in
+        [json!({ "clusterRef": { "name": "other" } }), json!({ "provider": { "ssh": null, "ironic": ironic } })]
+    {
+        assert_contains(
+            &COMPUTING.try_patch("nodegroups", &group.key(), &json!({ "spec": change })).unwrap_err().1,
+            "cannot change",
+        );
     }
     group.remove(&[]);
 }
@@ -117,7 +130,10 @@ fn two_groups_never_share_a_host_and_a_failed_reset_quarantines_it() {
     let alias = lab::address("0.153");
     host.command("exec").arg("sh").arg("-c").arg(format!("ip address add {alias}/24 dev eth0")).succeeds();
     groups[0].create(&[host], json!({ "count": 1 }));
-    groups[1].create(&[], json!({ "count": 1, "provider": { "ssh": { "hosts": [merged(host.entry(), json!({ "address": alias }))] } } }));
+    groups[1].create(
+        &[],
+        json!({ "count": 1, "provider": { "ssh": { "hosts": [merged(host.entry(), json!({ "address": alias }))] } } }),
+    );
     let holder = wait::until("a claim", || host.holder(), Option::is_some).unwrap();
     let winner = usize::from(groups[1].machines().iter().any(|machine| machine.uid() == holder));
     let (winner, loser) = (&groups[winner], &groups[1 - winner]);

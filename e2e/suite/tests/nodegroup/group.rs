@@ -67,7 +67,7 @@ impl Group {
         if self.cluster.name == WORKER.name {
             spec["kubeconfigSecretRef"] = json!({ "name": self.name });
         } else {
-            spec["apiServer"] = format!("https://{}:6443", lab::address("0.10")).into();
+            spec["apiServer"] = COMPUTING.server().into();
         }
         COMPUTING.put(&self.object("WorkerCluster", json!({ "spec": spec })));
     }
@@ -111,11 +111,8 @@ impl Group {
     /// Waits for a machine that is as wanted.
     #[track_caller]
     pub fn machine(&self, is_wanted: impl Fn(&Value) -> bool) -> Value {
-        let look = || self.machines().into_iter().map(|machine| merged(machine, json!({ "metadata": { "managedFields": null } })));
-        let found = wait::until("a machine", || json!(look().collect::<Vec<_>>()).to_string(), |seen| {
-            serde_json::from_str::<Value>(seen).unwrap().items().iter().any(&is_wanted)
-        });
-        serde_json::from_str::<Vec<Value>>(&found).unwrap().into_iter().find(is_wanted).unwrap()
+        let find = || self.machines().into_iter().find(&is_wanted);
+        wait::until(&format!("a machine of {}", self.name), find, Option::is_some).unwrap()
     }
 
     #[track_caller]
@@ -168,7 +165,10 @@ pub fn says(object: &Value, reason: &str, cause: &str) -> bool {
 impl Drop for Group {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let shown = self.kubectl("get nodegroups,workermachines,events -o wide").attempt().unwrap_or_else(|failure| failure);
+            let shown = self
+                .kubectl("get nodegroups,workermachines,events -o wide")
+                .attempt()
+                .unwrap_or_else(|failure| failure);
             shown.lines().filter(|line| line.contains(self.name)).for_each(|line| println!("{line}"));
         }
     }

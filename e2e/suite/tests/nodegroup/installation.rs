@@ -35,8 +35,10 @@ pub fn chart(options: &str) {
 
 /// All that the controller has made public: its objects, Events and logs.
 pub fn public_record() -> String {
-    let objects = COMPUTING.kubectl("get workerclusters,nodegroups,workermachines,events --all-namespaces -o json").succeeds();
-    let logs = COMPUTING.kubectl(&format!("logs -n {OWN} -l app.kubernetes.io/name=kubeocean-nodegroup --tail=-1")).succeeds();
+    let objects =
+        COMPUTING.kubectl("get workerclusters,nodegroups,workermachines,events --all-namespaces -o json").succeeds();
+    let logs =
+        COMPUTING.kubectl(&format!("logs -n {OWN} -l app.kubernetes.io/name=kubeocean-nodegroup --tail=-1")).succeeds();
     assert_contains(&logs, "leading");
     objects + &logs
 }

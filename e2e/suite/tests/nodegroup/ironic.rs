@@ -24,9 +24,16 @@ impl Ironic {
     #[track_caller]
     fn call(&self, method: &str, path: &str, body: Value) -> Value {
         let call = || {
-            let curl = Program::new(&format!("curl --noproxy * -sS --fail-with-body --user lab:lab:password -X {method} {}/v1/{path}", self.url));
+            let curl = Program::new(&format!(
+                "curl --noproxy * -sS --fail-with-body --user lab:lab:password -X {method} {}/v1/{path}",
+                self.url
+            ));
             let curl = curl.arg("--cacert").arg(self.file("ca.crt")).arg("-HX-OpenStack-Ironic-API-Version: 1.66");
-            let mut curl = if body.is_null() { curl } else { curl.arg("-HContent-Type: application/json").arg(format!("-d{body}")) };
+            let mut curl = if body.is_null() {
+                curl
+            } else {
+                curl.arg("-HContent-Type: application/json").arg(format!("-d{body}"))
+            };
             curl.attempt()
         };
         let answer = wait::until(path, call, |answer| !answer.as_ref().is_err_and(|error| error.contains("is locked")));
@@ -38,7 +45,11 @@ impl Ironic {
     }
 
     pub fn enroll(&self, name: &str, changes: Value) {
-        self.call("POST", "nodes", merged(json!({ "name": name, "driver": "fake-hardware", "resource_class": "baremetal" }), changes));
+        self.call(
+            "POST",
+            "nodes",
+            merged(json!({ "name": name, "driver": "fake-hardware", "resource_class": "baremetal" }), changes),
+        );
         for (target, state) in [("manage", "manageable"), ("provide", "available")] {
             self.call("PUT", &format!("nodes/{name}/states/provision"), json!({ "target": target }));
             eventually_eq!(self.node(name)["provision_state"], state);
@@ -58,7 +69,8 @@ impl Ironic {
 
     /// The API hides it.
     fn config_drive(&self, name: &str) -> Value {
-        let info: Value = serde_json::from_str(&self.sql(&format!("select instance_info from nodes where name = '{name}'"))).unwrap();
+        let info: Value =
+            serde_json::from_str(&self.sql(&format!("select instance_info from nodes where name = '{name}'"))).unwrap();
         info["configdrive"].clone()
     }
 
@@ -66,7 +78,10 @@ impl Ironic {
     pub fn assert_all_free(&self) {
         assert_eq!(self.call("GET", "allocations", Value::Null)["allocations"], json!([]));
         for node in self.call("GET", "nodes/detail", Value::Null)["nodes"].items() {
-            assert_eq!(json!([node["provision_state"], node["instance_uuid"], node["instance_info"]]), json!(["available", null, {}]));
+            assert_eq!(
+                json!([node["provision_state"], node["instance_uuid"], node["instance_info"]]),
+                json!(["available", null, {}])
+            );
         }
     }
 
@@ -80,7 +95,8 @@ impl Ironic {
             "provider": { "ironic": { "credentialSecretRef": secret, "caSecretRef": secret } },
         });
         let changes = [base, json!({ "provider": { "ironic": ironic } }), spec].map(|spec| json!({ "spec": spec }));
-        COMPUTING.put(&group.object("NodeGroup", changes.into_iter().fold(yaml(&example("group-ironic.yaml")), merged)));
+        COMPUTING
+            .put(&group.object("NodeGroup", changes.into_iter().fold(yaml(&example("group-ironic.yaml")), merged)));
     }
 }
 
@@ -110,7 +126,10 @@ fn the_config_drive_that_ironic_received_joins_a_host() {
     assert_eq!([&node["provision_state"], &node["instance_uuid"]], ["active", machine.uid()]);
     let (image, info) = (&machine["spec"]["template"]["image"], &node["instance_info"]);
     assert_eq!(info["image_source"], image["url"]);
-    assert_eq!(format!("{}:{}", info["image_os_hash_algo"].text(), info["image_os_hash_value"].text()), image["checksum"]);
+    assert_eq!(
+        format!("{}:{}", info["image_os_hash_algo"].text(), info["image_os_hash_value"].text()),
+        image["checksum"]
+    );
     assert_eq!([&drive["meta_data"]["uuid"], &drive["meta_data"]["hostname"]], [machine.uid(), machine.name()]);
     assert_eq!(drive["network_data"], node["network_data"]);
 
@@ -120,7 +139,11 @@ fn the_config_drive_that_ironic_received_joins_a_host() {
     group.until("Ready", "");
     assert_eq!(host.read("log/base"), "it's the base\n");
     let owner = Namespace::within(&WORKER);
-    owner.pod("hello", machine.name(), json!({ "restartPolicy": "Never", "containers": [{ "command": ["echo", "hello"] }] }));
+    owner.pod(
+        "hello",
+        machine.name(),
+        json!({ "restartPolicy": "Never", "containers": [{ "command": ["echo", "hello"] }] }),
+    );
     eventually_eq!(owner.log("hello", ""), "hello\n");
 
     group.change(json!({ "count": 2 }));

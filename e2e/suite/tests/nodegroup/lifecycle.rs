@@ -7,7 +7,8 @@ use kubeocean_e2e::install::{self, FIRST};
 use crate::{group::says, prelude::*};
 
 /// Stops only when let.
-const SLOW_TO_STOP: &str = "trap 'echo stopping; until [ -e /tmp/go ]; do sleep 0.2; done; exit 0' TERM; echo started; sleep 86400 & wait";
+const SLOW_TO_STOP: &str =
+    "trap 'echo stopping; until [ -e /tmp/go ]; do sleep 0.2; done; exit 0' TERM; echo started; sleep 86400 & wait";
 
 #[test]
 fn by_kubeadm_a_group_grows_lends_rolls_heals_and_leaves_nothing() {
@@ -45,7 +46,9 @@ fn grow(group: &Group, hosts: &[Host]) {
     assert_eq!([row(0), row(1)], [["WANTED", "JOINED", "READY"], ["2", "2", "2"]]);
     let nodes = group.nodes();
     assert_eq!(nodes.iter().map(Value::name).collect::<Vec<_>>(), group.names());
-    assert!(nodes.iter().all(|node| node.is("Ready") && node["metadata"]["labels"]["node-role.kubernetes.io/worker"] == ""));
+    assert!(
+        nodes.iter().all(|node| node.is("Ready") && node["metadata"]["labels"]["node-role.kubernetes.io/worker"] == "")
+    );
     assert_eq!(group.tokens(), [Value::Null; 0]);
     for machine in group.machines() {
         assert_eq!(Host::of(&machine).holder().as_deref(), Some(machine.uid()));
@@ -61,7 +64,11 @@ fn lend(group: &Group) {
     });
     let team = Namespace::new();
     for node in group.names() {
-        team.pod(&node, &FIRST.vnode(&node), json!({ "containers": [{ "command": ["echo", node] }], "restartPolicy": "Never" }));
+        team.pod(
+            &node,
+            &FIRST.vnode(&node),
+            json!({ "containers": [{ "command": ["echo", node] }], "restartPolicy": "Never" }),
+        );
     }
     for node in group.names() {
         eventually_eq!(team.log(&node, ""), format!("{node}\n"));
@@ -81,7 +88,11 @@ fn roll(group: &Group) {
     });
     let nodes = group.nodes();
     assert_eq!(nodes.len(), 2);
-    assert!(nodes.iter().all(|node| node["metadata"]["labels"]["release"] == "next" && !old.contains(&node.name().to_owned())));
+    assert!(
+        nodes
+            .iter()
+            .all(|node| node["metadata"]["labels"]["release"] == "next" && !old.contains(&node.name().to_owned()))
+    );
 }
 
 fn heal(group: &Group) {
@@ -108,11 +119,20 @@ fn shrink(group: &Group) {
     let (owner, team, vnode) = (Namespace::within(&WORKER), Namespace::new(), FIRST.vnode(lent.name()));
     let labels = json!({ "app": "guarded" });
     owner.create("Pod", "guarded", template(guarded.name(), json!({ "metadata": { "labels": labels } })));
-    owner.create("PodDisruptionBudget", "keep-one", json!({ "spec": { "minAvailable": 1, "selector": { "matchLabels": labels } } }));
+    owner.create(
+        "PodDisruptionBudget",
+        "keep-one",
+        json!({ "spec": { "minAvailable": 1, "selector": { "matchLabels": labels } } }),
+    );
     let mut daemon = template(guarded.name(), json!({ "metadata": { "labels": { "app": "daemon" } } }));
     daemon["spec"]["terminationGracePeriodSeconds"] = 1.into();
-    owner.create("DaemonSet", "daemon", json!({ "spec": { "selector": { "matchLabels": { "app": "daemon" } }, "template": daemon } }));
-    let slow = json!({ "terminationGracePeriodSeconds": 120, "containers": [{ "command": ["sh", "-c", SLOW_TO_STOP] }] });
+    owner.create(
+        "DaemonSet",
+        "daemon",
+        json!({ "spec": { "selector": { "matchLabels": { "app": "daemon" } }, "template": daemon } }),
+    );
+    let slow =
+        json!({ "terminationGracePeriodSeconds": 120, "containers": [{ "command": ["sh", "-c", SLOW_TO_STOP] }] });
     team.run("leased", &vnode, slow);
     owner.until("poddisruptionbudgets", "keep-one", |budget| budget["status"]["currentHealthy"] == 1);
     owner.until("daemonsets", "daemon", |daemons| daemons["status"]["numberReady"] == 1);
@@ -122,7 +142,9 @@ fn shrink(group: &Group) {
 
     group.kubectl(&format!("scale nodegroup {} --replicas 0", group.name)).succeeds();
     group.until("DrainBlocked", &format!("{}/guarded (The disruption budget keep-one", owner.name));
-    COMPUTING.until("nodes", &vnode, |vnode| vnode.taints().iter().any(|taint| taint.contains("physical-node-unschedulable")));
+    COMPUTING.until("nodes", &vnode, |vnode| {
+        vnode.taints().iter().any(|taint| taint.contains("physical-node-unschedulable"))
+    });
     eventually_eq!(team.log("leased", ""), "started\nstopping\n");
     COMPUTING.until(MACHINES, &lent.key(), |machine| says(machine, "Draining", "waiting for pods to stop"));
     team.exec("leased", "(sleep 1; touch /tmp/go) >/dev/null 2>&1 &");

@@ -31,9 +31,4 @@ mod prelude {
     pub fn example(name: &str) -> String {
         lab::read(&format!("examples/nodegroup/{name}"))
     }
-
-    /// The image's binary.
-    pub fn kubeocean(arguments: &str) -> Program {
-        arguments.split_whitespace().fold(Program::new("env").arg(lab::folder().join("kubeocean")), Program::arg)
-    }
 }

@@ -51,13 +51,16 @@ fn repairs_stop_in_a_mass_failure_or_an_outage_and_shrinking_spares_the_owners_p
     group.until("Ready", "");
     let before = group.names();
     let report = |node: &str, status: &str| {
-        let condition = json!({ "type": "KernelDeadlock", "status": status, "lastTransitionTime": "2020-01-01T00:00:00Z" });
+        let condition =
+            json!({ "type": "KernelDeadlock", "status": status, "lastTransitionTime": "2020-01-01T00:00:00Z" });
         WORKER.merge("nodes", &format!("/{node}/status"), json!({ "status": { "conditions": [condition] } }));
     };
 
     group.change(json!({ "repair": { "enabled": false } }));
     before.iter().for_each(|node| report(node, "True"));
-    COMPUTING.until("nodegroups", &group.key(), |now| says(now, "NodeUnhealthy", "KernelDeadlock=True") && now["status"]["ready"] == 0);
+    COMPUTING.until("nodegroups", &group.key(), |now| {
+        says(now, "NodeUnhealthy", "KernelDeadlock=True") && now["status"]["ready"] == 0
+    });
     group.change(json!({ "repair": { "enabled": true } }));
     group.until("RepairStopped", "2 machines are unhealthy");
 
@@ -78,7 +81,11 @@ fn repairs_stop_in_a_mass_failure_or_an_outage_and_shrinking_spares_the_owners_p
     let owner = Namespace::within(&WORKER);
     let labels = json!({ "app": "guarded" });
     owner.create("Pod", "guarded", template(newest.name(), json!({ "metadata": { "labels": labels } })));
-    owner.create("PodDisruptionBudget", "keep-one", json!({ "spec": { "minAvailable": 1, "selector": { "matchLabels": labels } } }));
+    owner.create(
+        "PodDisruptionBudget",
+        "keep-one",
+        json!({ "spec": { "minAvailable": 1, "selector": { "matchLabels": labels } } }),
+    );
     owner.ready("guarded");
     group.change(json!({ "count": 1 }));
     group.until("Ready", "");

@@ -54,7 +54,13 @@ fn remove(cause: Cause, names: &str) -> Plan {
 }
 
 fn failed(second: i64, count: u32) -> Failure {
-    Failure { machine: "failed".into(), message: String::new(), time: Time(at(second)), count, template_hash: "t".into() }
+    Failure {
+        machine: "failed".into(),
+        message: String::new(),
+        time: Time(at(second)),
+        count,
+        template_hash: "t".into(),
+    }
 }
 
 #[test]

@@ -51,14 +51,17 @@ impl Api {
             let why = "an https endpoint needs a Secret whose `ca.crt` holds a PEM certificate";
             return Err(Problem::invalid_spec("provider.ironic.caSecretRef", why));
         }
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is the provider that kube uses")]
         let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let tls = tls.with_safe_default_protocol_versions().map_err(|error| Problem::new("IronicUnreachable", error))?;
+        let tls =
+            tls.with_safe_default_protocol_versions().map_err(|error| Problem::new("IronicUnreachable", error))?;
         let tls = tls.with_root_certificates(roots).with_no_client_auth();
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
         Ok(Self {
             client: Client::builder(TokioExecutor::new()).build(connector),
             root: endpoint.trim_end_matches('/').trim_end_matches("/v1").to_owned(),
-            authorization: login.map(|(user, password)| format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))),
+            authorization: login
+                .map(|(user, password)| format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))),
             version: OnceCell::new(),
         })
     }
@@ -90,7 +93,13 @@ impl Api {
         }
     }
 
-    async fn send(&self, method: &str, path: &str, version: Option<u32>, body: Option<&Value>) -> Result<Answer, Problem> {
+    async fn send(
+        &self,
+        method: &str,
+        path: &str,
+        version: Option<u32>,
+        body: Option<&Value>,
+    ) -> Result<Answer, Problem> {
         let mut request = Request::builder().method(method).uri(format!("{}/v1/{path}", self.root));
         for (name, value) in [
             (header::ACCEPT.as_str(), Some("application/json".to_owned())),

@@ -7,7 +7,8 @@ use crate::problem::Problem;
 
 /// A JSON patch, which leaves what the allocation has put there.
 pub fn patch(template: &Template) -> Result<Value, Problem> {
-    let image = template.image.as_ref().ok_or_else(|| Problem::invalid_spec("template.image", "Ironic needs an image"))?;
+    let image =
+        template.image.as_ref().ok_or_else(|| Problem::invalid_spec("template.image", "Ironic needs an image"))?;
     let mut fields = checksum(image.checksum.trim())?;
     fields.push(("image_source", image.url.clone()));
     fields.extend(image.format.as_ref().map(|format| ("image_disk_format", format.trim().to_ascii_lowercase())));
@@ -21,7 +22,8 @@ fn checksum(written: &str) -> Result<Vec<(&'static str, String)>, Problem> {
     }
     // `sha256sum` prints the file's name after it.
     let lower = written.to_ascii_lowercase();
-    let (named, rest) = lower.split_once(':').map_or((None, lower.as_str()), |(name, rest)| (Some(name.replace('-', "")), rest));
+    let (named, rest) =
+        lower.split_once(':').map_or((None, lower.as_str()), |(name, rest)| (Some(name.replace('-', "")), rest));
     let digest = rest.split_whitespace().next().unwrap_or_default().to_owned();
     let algorithm = match hex::decode(&digest).map(|bytes| bytes.len()) {
         Ok(16) => Some("md5"),

@@ -158,7 +158,12 @@ impl Provider for Ironic<'_> {
         Ok(states::progress(&self.node(recorded_node(machine).unwrap_or_default()).await?, machine.id()))
     }
 
-    async fn start(&self, machine: &WorkerMachine, user_data: &str, network_data: Option<&Value>) -> Result<(), Problem> {
+    async fn start(
+        &self,
+        machine: &WorkerMachine,
+        user_data: &str,
+        network_data: Option<&Value>,
+    ) -> Result<(), Problem> {
         let uuid = recorded_node(machine).unwrap_or_default();
         let node = self.on_node("PATCH", uuid, "", Some(&image::patch(&machine.spec.template)?)).await?;
         let network_data = network_data_of(&node, network_data);

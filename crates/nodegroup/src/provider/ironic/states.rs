@@ -14,7 +14,10 @@ pub enum Teardown {
     Undeploy,
     Wait(String),
     /// It needs an operator. An undeploy that failed is also worth asking for again.
-    Stuck { problem: Problem, may_undeploy: bool },
+    Stuck {
+        problem: Problem,
+        may_undeploy: bool,
+    },
 }
 
 pub fn name(node: &Value) -> &str {
@@ -39,7 +42,8 @@ pub fn progress(node: &Value, machine: &str) -> Progress {
 }
 
 pub fn teardown(node: &Value, machine: &str) -> Teardown {
-    let stuck = |may_undeploy| Teardown::Stuck { problem: Problem::new("UndeployFailed", describe(node)), may_undeploy };
+    let stuck =
+        |may_undeploy| Teardown::Stuck { problem: Problem::new("UndeployFailed", describe(node)), may_undeploy };
     // An undeploy drops the allocation before it cleans.
     match (node["instance_uuid"].as_str().map(|holder| holder == machine), text(&node["provision_state"])) {
         (Some(false), _) => Teardown::Done,

@@ -35,7 +35,13 @@ async fn each_refusal_has_its_reason_and_none_quotes_the_config_drive() {
         ("1.80", 404, "<h1>hunter2</h1>", "IronicRefused", "404"),
         ("1.80", 409, r#"{"error_message": "{\"faultstring\": \"is locked\"}"}"#, api::BUSY, "is locked"),
         ("1.80", 503, r#"{"error_message": {"faultstring": "no free conductor"}}"#, api::BUSY, "no free conductor"),
-        ("1.80", 400, r#"{"error_message": {"faultstring": "{'user_data': 'hunter2'}"}}"#, "IronicRefused", "config drive"),
+        (
+            "1.80",
+            400,
+            r#"{"error_message": {"faultstring": "{'user_data': 'hunter2'}"}}"#,
+            "IronicRefused",
+            "config drive",
+        ),
     ] {
         let problem = server(newest, code, body).await.call("GET", "nodes", None).await.unwrap_err();
         assert_eq!(problem.reason, reason);

@@ -93,9 +93,10 @@ impl<'a> Pool<'a> {
                 let host = Host { name, ssh: Some(host.clone()), ironic_node: None };
                 Ok(Some((target, Claim { host, addresses })))
             }
-            (Answer::Node, _) => {
-                Err(Problem::new("HostInUse", format!("{target} is already a node: it has /etc/kubernetes/kubelet.conf")))
-            }
+            (Answer::Node, _) => Err(Problem::new(
+                "HostInUse",
+                format!("{target} is already a node: it has /etc/kubernetes/kubelet.conf"),
+            )),
             _ => Ok(None),
         }
     }
@@ -123,10 +124,13 @@ impl Provider for Pool<'_> {
     async fn claim(&self, machine: &WorkerMachine, _: Option<&Value>) -> Result<Claim, Problem> {
         let Controller { machines, reservations, .. } = self.controller;
         reservations.cancel(machine.id());
-        let recorded: HashSet<_> = machines.all().iter().filter_map(|other| host_of(other)?.ssh.as_ref().map(Target::of)).collect();
-        let mut candidates: Vec<_> = self.spec.hosts.iter().filter(|host| !recorded.contains(&Target::of(host))).collect();
+        let recorded: HashSet<_> =
+            machines.all().iter().filter_map(|other| host_of(other)?.ssh.as_ref().map(Target::of)).collect();
+        let mut candidates: Vec<_> =
+            self.spec.hosts.iter().filter(|host| !recorded.contains(&Target::of(host))).collect();
         // An order of its own for each machine: they don't all ask one host, and a host that fails joins is passed by.
-        candidates.sort_by_cached_key(|host| kubeocean_runtime::fingerprint(format!("{} {}", machine.id(), host.address)));
+        candidates
+            .sort_by_cached_key(|host| kubeocean_runtime::fingerprint(format!("{} {}", machine.id(), host.address)));
 
         let probes: Vec<_> = candidates.into_iter().map(|host| self.probe(host)).collect();
         let mut probes = stream::iter(probes).buffer_unordered(PROBES_AT_ONCE);
@@ -142,7 +146,9 @@ impl Provider for Pool<'_> {
         let messages: Vec<_> = faults.iter().map(|fault| fault.message.clone()).collect();
         Err(match faults.first() {
             Some(first) => Problem::new(&first.reason, format!("no host is free and usable: {}", some_of(&messages))),
-            None => Problem::new("PoolExhausted", format!("none of the pool's {} hosts is free", self.spec.hosts.len())),
+            None => {
+                Problem::new("PoolExhausted", format!("none of the pool's {} hosts is free", self.spec.hosts.len()))
+            }
         })
     }
 

@@ -85,20 +85,25 @@ impl Login {
     /// Also returns the address that answered. The words travel on standard input, so they are on no command line.
     pub async fn call(&self, host: &SshHost, words: &[&str]) -> Result<(Answer, IpAddr), Problem> {
         let (target, keys) = (Target::of(host), host_keys(host)?);
-        let unreachable = |why: &dyn std::fmt::Display| Problem::new("HostUnreachable", format!("cannot reach {target}: {why}"));
+        let unreachable =
+            |why: &dyn std::fmt::Display| Problem::new("HostUnreachable", format!("cannot reach {target}: {why}"));
         let connection = timeout(CONNECT_DEADLINE, TcpStream::connect((target.address.as_str(), target.port))).await;
         let connection = connection.map_err(|_| unreachable(&"no answer"))?.map_err(|error| unreachable(&error))?;
-        let peer = connection.set_nodelay(true).and_then(|()| connection.peer_addr()).map_err(|error| unreachable(&error))?;
+        let peer =
+            connection.set_nodelay(true).and_then(|()| connection.peer_addr()).map_err(|error| unreachable(&error))?;
 
         // In braces, so that a call which arrives only in part is a syntax error.
-        let input = format!("{LIBRARY}\n{{ {}; }}\n", words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "));
+        let input =
+            format!("{LIBRARY}\n{{ {}; }}\n", words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "));
         let exchange = async { self.run(self.log_in(connection, keys).await?, &input).await };
         let output = timeout(CALL_DEADLINE, exchange).await.map_err(|_| unreachable(&"no answer"))?;
         let output = output.map_err(|failure| match failure {
             Failure::WrongKey(shown) => {
                 Problem::new("HostKeyMismatch", format!("{target} has the host key {shown}, which is not its hostKey"))
             }
-            Failure::LoginRefused => Problem::new("LoginRefused", format!("{target} refuses the key for {}", self.user)),
+            Failure::LoginRefused => {
+                Problem::new("LoginRefused", format!("{target} refuses the key for {}", self.user))
+            }
             Failure::Ssh(error) => unreachable(&error),
         })?;
         let answer = Answer::read(&output).ok_or_else(|| {

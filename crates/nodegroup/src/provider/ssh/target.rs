@@ -36,7 +36,9 @@ impl fmt::Display for Target {
 /// One spelling for each address or DNS name.
 pub fn canonical(address: &str) -> String {
     let address = address.trim().trim_matches(['[', ']']).trim_end_matches('.');
-    address.parse::<IpAddr>().map_or_else(|_| address.to_ascii_lowercase(), |address| address.to_canonical().to_string())
+    address
+        .parse::<IpAddr>()
+        .map_or_else(|_| address.to_ascii_lowercase(), |address| address.to_canonical().to_string())
 }
 
 /// The keys in a `.pub` file, or in the output of `ssh-keyscan`.
@@ -74,13 +76,17 @@ mod tests {
             ("[2001:db8::1]", Some(23), "2001:db8::1 port 23"),
             ("[2001:db8::1]:24", None, "2001:db8::1 port 24"),
         ] {
-            assert_eq!(Target::of(&SshHost { address: address.into(), port, ..SshHost::default() }).to_string(), expected);
+            assert_eq!(
+                Target::of(&SshHost { address: address.into(), port, ..SshHost::default() }).to_string(),
+                expected
+            );
         }
     }
 
     #[test]
     fn a_host_key_is_found_wherever_it_was_copied_from() {
-        let count = |host_key: String| host_keys(&SshHost { host_key, ..SshHost::default() }).map_or(0, |keys| keys.len());
+        let count =
+            |host_key: String| host_keys(&SshHost { host_key, ..SshHost::default() }).map_or(0, |keys| keys.len());
         assert_eq!(count(format!("ssh-ed25519 {KEY} root@a\r\n")), 1);
         assert_eq!(count(format!("# a:22 SSH-2.0\na ssh-ed25519 {KEY}\n[a]:23 ssh-ed25519 {KEY}")), 2);
         assert_eq!(count(format!("@revoked a ssh-ed25519 {KEY}")), 0);
