@@ -17,7 +17,7 @@ mod replacing;
 mod prelude {
     pub use kubeocean_e2e::{namespace::template, prelude::*, wait};
 
-    pub use crate::{
+    pub(crate) use crate::{
         group::{Group, MACHINES, by_kubeadm, by_script},
         host::Host,
         installation::{self, OWN},
