@@ -70,7 +70,8 @@ fn a_token_gets_one_name_and_a_node_only_its_own_addresses() {
     assert_ne!(token, others_token);
     assert_eq!(Host::of(&one).read("lib/kubeocean/join/ca.crt"), fs::read_to_string(COMPUTING.file("ca.crt")).unwrap());
     denied(&ask(&token, other.name(), ""), &format!("this machine is {}", one.name()));
-    assert!(says(&waits_for("Certificate"), "CertificateDenied", other.name()));
+    group.until("CertificateDenied", other.name());
+    waits_for("Certificate");
     let node = issued(&ask(&token, one.name(), ""));
     waits_for("Node");
 
