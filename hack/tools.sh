@@ -97,7 +97,7 @@ use_node_tools() {
 
 # What a lab's bare hosts have besides a node's tools. kubeadm is in the servers' package.
 use_host_tools() {
-  need_programs ssh-keygen && use_kubernetes && use_debian openssh-server sshd || return
+  need_programs ssh-keygen && use_kubernetes && use_debian openssh-server sshd && use_debian sudo lab-sudo=sudo || return
   use_tool "kubeadm-$KUBERNETES_VERSION" link_program "$TOOLS/kubernetes-server-$KUBERNETES_VERSION/env/bin/kubeadm"
 }
 

@@ -58,8 +58,9 @@ write_host_files() {
 ListenAddress 0.0.0.0
 HostKey "$PWD/ed25519"
 HostKey "$PWD/ecdsa"
+HostKey "$LAB/ssh-key-rsa"
 AuthorizedKeysFile /etc/ssh/authorized_keys
-SetEnv "PATH=$PWD/bin:$PATH"
+SetEnv "PATH=/run/bin:$PWD/bin:$PATH"
 PasswordAuthentication no
 UsePAM no
 StrictModes no
@@ -94,6 +95,8 @@ prepare() {
   need_tools control-plane
   need_programs ssh-keygen
   ssh-keygen -q -t ed25519 -N '' -C lab -f "$LAB/ssh-key"
+  # Slow to make, so it is both a client's key and every host's.
+  ssh-keygen -q -t rsa -b 2048 -m PEM -N '' -C lab -f "$LAB/ssh-key-rsa"
   cat >"$config" <<YAML
 apiVersion: kubeadm.k8s.io/v1beta3
 kind: ClusterConfiguration

@@ -89,7 +89,8 @@ impl HealthRules {
         let mut conditions = Vec::new();
         for rule in &repair.conditions {
             let after = period("repair.conditions.after", rule.after.as_ref())?.unwrap_or(not_ready_for);
-            conditions.push((rule.type_.trim().to_owned(), rule.status.as_deref().unwrap_or("True").to_owned(), after));
+            let status = rule.status.as_ref().map_or("True".to_owned(), |status| status.to_string().replace('"', ""));
+            conditions.push((rule.type_.trim().to_owned(), status, after));
         }
         Ok(Self { not_ready_for, conditions })
     }
@@ -219,6 +220,17 @@ mod tests {
         assert_eq!(read(json!({})).unwrap().max_unhealthy, None);
         let settings = read(json!({ "repair": { "enabled": true } })).unwrap();
         assert_eq!((settings.max_unhealthy, settings.health.not_ready_for.as_mins()), (Some(2), 15));
+    }
+
+    #[test]
+    fn a_conditions_status_needs_no_quotes() {
+        let conditions =
+            json!([{ "type": "A" }, { "type": "A", "status": false }, { "type": "A", "status": "Unknown" }]);
+        let rules = read(json!({ "repair": { "enabled": true, "conditions": conditions } })).unwrap().health;
+        assert_eq!(
+            rules.conditions.iter().map(|(_, status, _)| status).collect::<Vec<_>>(),
+            ["True", "false", "Unknown"]
+        );
     }
 
     #[test]

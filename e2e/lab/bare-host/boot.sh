@@ -4,17 +4,24 @@
 # Mounted aside first: nothing below may run against the real /etc.
 mkdir -p etc/{upper,work,merged} kubernetes
 mount -t overlay overlay -o lowerdir=/etc,upperdir=etc/upper,workdir=etc/work etc/merged
-rm -rf etc/merged/{hosts,resolv.conf,passwd,shadow,group,kubernetes,ssh,sudoers,sudoers.d}
-mkdir etc/merged/{kubernetes,ssh} /run/sshd /run/home
+rm -rf etc/merged/{hosts,resolv.conf,passwd,shadow,group,kubernetes,ssh,sudo*,pam.d}
+mkdir etc/merged/{kubernetes,ssh,pam.d} /run/sshd /run/home
 cp ../../resolv.conf etc/merged/resolv.conf
-cp ../../ssh-key.pub etc/merged/ssh/authorized_keys
+cat ../../ssh-key*.pub >etc/merged/ssh/authorized_keys
 printf '127.0.0.1 localhost\n%s %s\n' "$2" "$1" >etc/merged/hosts
-printf '%s::/run/home:/bin/sh\n' root:x:0:0 sshd:x:100:100 guest:x:1000:1000 >etc/merged/passwd
-printf '%s:*:19000::::::\n' root sshd guest >etc/merged/shadow
+printf '%s::/run/home:/bin/sh\n' root:x:0:0 sshd:x:100:100 guest:x:1000:1000 sudoer:x:1001:1001 >etc/merged/passwd
+printf '%s:*:19000::::::\n' root sshd guest sudoer >etc/merged/shadow
 echo root:x:0: >etc/merged/group
+printf '%s required pam_permit.so\n' auth account session >etc/merged/pam.d/other
+printf 'Defaults secure_path="%s"\nsudoer ALL=(ALL) NOPASSWD: ALL\n' "$PATH" >etc/merged/sudoers
 mount --bind etc/merged /etc
 mount --bind kubernetes /etc/kubernetes
 ln -s "$PWD" /run/lab-host
+
+# A setuid program finds its libraries only where it was built to look.
+unpacked=$(dirname "$(command -v lab-sudo)")/../root
+install -D -m 4755 "$unpacked/usr/bin/sudo" /run/bin/sudo
+mount -t overlay overlay -o "lowerdir=$unpacked/usr/libexec:/usr/libexec" /usr/libexec
 
 if [[ -e /etc/kubernetes/kubelet.conf ]]; then systemctl start kubelet; fi
 

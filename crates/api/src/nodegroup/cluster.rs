@@ -44,7 +44,8 @@ pub struct ClusterSpec {
     #[serde(rename = "tokenTTL", skip_serializing_if = "Option::is_none")]
     pub token_ttl: Option<Period>,
 
-    /// How new machines join: exactly one of `kubeadm`, `script` and `userData`. A change replaces no machine.
+    /// How new machines join: exactly one of `kubeadm`, `script` and `userData`. A change replaces no machine
+    /// that has a host.
     pub join: JoinMethod,
 }
 

@@ -7,8 +7,9 @@ use k8s_openapi::apimachinery::pkg::{
     util::intstr::IntOrString,
 };
 use kube::{CustomResource, core::Rule};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{LocalRef, Period, provider::ProviderSpec};
 
@@ -107,10 +108,10 @@ pub struct Template {
     /// The Secret whose key `networkData` is the config drive's `network_data.json`, for Ironic nodes without their own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network_data_secret_ref: Option<LocalRef>,
-    /// Any text. Change it to replace the machines, say after editing a Secret.
+    /// Any text or whole number. Change it to replace the machines, say after editing a Secret.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 253))]
-    pub revision: Option<String>,
+    #[schemars(extend("maxLength" = 253))]
+    pub revision: Option<IntOrString>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -193,13 +194,21 @@ pub struct UnhealthyCondition {
     #[serde(rename = "type")]
     #[schemars(length(min = 1, max = 316))]
     pub type_: String,
-    /// The status that is unhealthy, in quotes. Default: `"True"`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(pattern(r"^([Tt]rue|[Ff]alse|[Uu]nknown)$"))]
-    pub status: Option<String>,
+    /// The status that is unhealthy: `True` (the default), `False` or `Unknown`, with or without quotes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "condition_status")]
+    pub status: Option<Value>,
     /// How long it may last. Default: the repair's own `after`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<Period>,
+}
+
+/// Without a type, since YAML reads a bare `True` as a boolean.
+fn condition_status(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "x-kubernetes-preserve-unknown-fields": true,
+        "enum": ["True", "False", "Unknown", "true", "false", "unknown", true, false],
+    })
 }
 
 /// What the controller last saw. No count includes machines that are being removed.

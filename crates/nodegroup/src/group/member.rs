@@ -34,7 +34,7 @@ pub struct Member {
     pub is_outdated: bool,
     pub is_held: bool,
     pub is_marked: bool,
-    /// Looked up only when a machine has to go.
+    /// Looked up only when the group shrinks.
     pub load: Load,
     pub complaint: Option<Problem>,
 }

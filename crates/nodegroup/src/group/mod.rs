@@ -10,7 +10,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use kube::{Resource, api::ListParams};
 use kubeocean_api::nodegroup::{
-    FINALIZER, GROUP_LABEL, LocalRef, NodeGroup, WorkerCluster, WorkerMachine, group::Failure, machine::MachineSpec,
+    FINALIZER, GROUP_LABEL, LocalRef, NodeGroup, WorkerCluster, WorkerMachine,
+    group::Failure,
+    machine::{MachineSpec, Phase},
 };
 use kubeocean_runtime::{DeleteParams, Next, fingerprint};
 use serde_json::json;
@@ -25,7 +27,7 @@ use crate::{
     recipe::{self, Recipe},
     record::{self, READY, Record},
     settings::{self, HealthRules, Settings},
-    state::{By, Controller, Link, cluster_not_found},
+    state::{By, Controller, Link, cluster_not_found, phase},
     worker::{Worker, tokens},
 };
 
@@ -91,6 +93,12 @@ impl Survey<'_> {
         let rules = self.settings.as_ref().map_or_else(|_| HealthRules::default(), |settings| settings.health.clone());
         self.members =
             machines.iter().map(|machine| Member::of(machine, group, &rules, self.link.as_deref().ok(), now)).collect();
+        // One that is still waiting for a host would join in a way that the cluster has given up.
+        if let Ok(cluster) = self.cluster() {
+            for (member, machine) in self.members.iter_mut().zip(&machines) {
+                member.is_outdated |= phase(machine) == Phase::Pending && machine.spec.join != cluster.spec.join;
+            }
+        }
         self.machines = machines;
         let previous = group.status.as_ref().and_then(|status| status.last_failure.as_ref());
         let mut template_hash = fingerprint(json!(group.spec.template).to_string());
@@ -121,8 +129,11 @@ impl Survey<'_> {
         if matches!(plan(self), Plan::Create(_) | Plan::Remove(..)) {
             self.look_again().await?;
         }
-        if matches!(plan(self), Plan::Remove(..)) {
-            self.weigh(&worker).await?;
+        match plan(self) {
+            Plan::Remove(Cause::ScaleDown, _) => self.weigh(&worker).await?,
+            // The last probe may be seconds old, and an outage looks like unhealthy nodes.
+            Plan::Remove(..) => worker.confirm_reachable().await?,
+            _ => {}
         }
         let plan = plan(self);
         if plan.needs_new_machines() || !matches!(plan, Plan::Remove(..)) && !self.was_ready() {
@@ -138,7 +149,6 @@ impl Survey<'_> {
         })
     }
 
-    /// Asking for the pods also proves that the worker answers now, before any machine is removed.
     async fn weigh(&mut self, worker: &Worker) -> Result<(), Problem> {
         let lookups = self.members.iter_mut().filter(|member| member.is_staying()).map(async |member| {
             if let Some(node) = &member.node_name {

@@ -10,7 +10,7 @@ use std::{sync::Arc, time::Duration};
 use futures::join;
 use jiff::Timestamp;
 use k8s_openapi::api::{certificates::v1::CertificateSigningRequest, core::v1};
-use kube::Client;
+use kube::{Client, api::ListParams};
 use kubeocean_runtime::{Cache, Objects, credential::Credential};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -65,6 +65,10 @@ impl Worker {
             .await
             .map_err(|_| Problem::new("ClusterUnreachable", "cannot list its nodes and certificate requests"))?;
         Ok(Arc::new(Self { client, credential, nodes, requests, watched_since: Timestamp::now(), _watches: watches }))
+    }
+
+    pub async fn confirm_reachable(&self) -> Result<(), Problem> {
+        Ok(self.nodes.objects().list(&ListParams::default().limit(1)).await.map(drop)?)
     }
 
     pub fn is_going_stale(&self) -> bool {

@@ -68,6 +68,9 @@ fn a_token_gets_one_name_and_a_node_only_its_own_addresses() {
     let tokens = [&one, &other].map(|machine| Host::of(machine).read("lib/kubeocean/join/token"));
     let [token, others_token] = tokens.each_ref().map(|token| format!("--token {token}"));
     assert_ne!(token, others_token);
+    let expiry = String::from_utf8(BASE64_STANDARD.decode(group.tokens()[0]["data"]["expiration"].text()).unwrap());
+    let lifetime = json!(expiry.unwrap()).time().duration_since(group.get()["metadata"]["creationTimestamp"].time());
+    assert_eq!(lifetime.as_hours(), 24);
     assert_eq!(Host::of(&one).read("lib/kubeocean/join/ca.crt"), fs::read_to_string(COMPUTING.file("ca.crt")).unwrap());
     denied(&ask(&token, other.name(), ""), &format!("this machine is {}", one.name()));
     group.until("CertificateDenied", other.name());

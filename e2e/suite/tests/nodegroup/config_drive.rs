@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
 
+use base64::prelude::*;
 use kubeocean_e2e::local::binary;
 
 use crate::prelude::*;
@@ -16,7 +17,10 @@ fn render(name: &str, user_data: &str, join: &str) -> (Program, PathBuf) {
     command =
         command.arg("--network-data=examples/nodegroup/network-data.json").arg(&folder).arg("--user-data").arg(base);
     if !join.is_empty() {
-        command = join.split(' ').fold(command, Program::arg).arg("--api-server=https://192.0.2.1:6443");
+        command = join.split(' ').fold(command, Program::arg);
+        if !join.contains("--api-server") {
+            command = command.arg("--api-server=https://192.0.2.1:6443");
+        }
         command = command.arg("--ca-file").arg(WORKER.file("ca.crt")).arg("--token-file").arg(token);
     }
     (command, folder.join("openstack/latest"))
@@ -72,4 +76,27 @@ fn a_drive_has_three_private_files_and_bad_user_data_makes_none() {
     let (command, folder) = render("broken", "#cloud-config\na: b\nc: [", "--kubeadm");
     command.fails_with("not valid YAML at line");
     assert!(!folder.exists());
+}
+
+#[test]
+fn the_join_runs_from_each_format_and_gets_its_values_as_text() {
+    let (host, register) = (Host::boot(61), lab::scratch("drive-register"));
+    let script =
+        r#"printf '%s\n' "$KUBEOCEAN_API_SERVER" "$(cat "$KUBEOCEAN_TOKEN_FILE")" 'it'"'"'s é' >>/var/log/seen"#;
+    fs::write(&register, script).unwrap();
+    let server = "https://a/$(id)'`id`\"\\";
+    let join = format!("--register {} --api-server={server}", register.display());
+    let read = |name, base: &str| fs::read_to_string(rendered(name, base, &join)).unwrap();
+
+    let cloud_config = yaml(&read("run-cloud-config", &example("cloud-config.yaml")));
+    let ignition = yaml(&read("run-ignition", &example("ignition.json")));
+    let source = ignition["storage"]["files"][1]["contents"]["source"].text().strip_prefix("data:;base64,").unwrap();
+    for script in [
+        read("run-script", "#!/bin/sh\necho base >/var/log/seen\ncd /proc\nexit 0").into_bytes(),
+        cloud_config["runcmd"][1].text().into(),
+        BASE64_STANDARD.decode(source).unwrap(),
+    ] {
+        host.command("exec").arg("sh").input(script).succeeds();
+    }
+    assert_eq!(host.read("log/seen"), format!("base\n{}", format!("{server}\n{TOKEN}\nit's é\n").repeat(3)));
 }

@@ -40,6 +40,13 @@ fn each_fault_of_a_group_is_named_before_any_host_is_touched() {
     assert!(!installation::public_record().contains("hunter2"));
 
     expect(ssh(json!({ "hosts": [] })), "PoolExhausted", "none of the pool's 0 hosts");
+    for method in [by_kubeadm(), by_script(&group)] {
+        group.join(method.clone());
+        eventually_eq!(
+            json!(group.machines().iter().map(|machine| &machine["spec"]["join"]).collect::<Vec<_>>()),
+            json!([method])
+        );
+    }
     expect(entry(json!({ "hostKey": stranger })), "HostKeyMismatch", "has the host key SHA256:");
     expect(entry(json!({ "hostKey": "SHA256:abc" })), "HostKeyInvalid", &host.address());
     expect(entry(json!({ "port": 2222 })), "HostUnreachable", "port 2222");
@@ -55,6 +62,11 @@ fn each_fault_of_a_group_is_named_before_any_host_is_touched() {
     group.change(ssh(json!({ "hosts": hosts })));
     std::fs::remove_file(host.file("kubernetes/kubelet.conf")).unwrap();
     group.until("Joining", "no kubelet has asked");
+
+    // The release logs in with RSA on both sides, from a file with Windows line ends.
+    let read = |file| std::fs::read_to_string(lab::folder().join(file)).unwrap();
+    group.store("ssh-privatekey", &read("ssh-key-rsa").replace('\n', "\r\n"));
+    group.change(entry(json!({ "hostKey": read("ssh-key-rsa.pub") })));
     group.remove(&[host]);
 }
 

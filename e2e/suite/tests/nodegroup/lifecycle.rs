@@ -14,18 +14,18 @@ const SLOW_TO_STOP: &str =
 fn by_kubeadm_a_group_grows_lends_rolls_heals_and_leaves_nothing() {
     let group = Group::new("kubeadm");
     group.join(by_kubeadm());
-    live(&group, &[41, 42, 43].map(Host::boot));
+    live(&group, &[41, 42, 43].map(Host::boot), "sudoer");
 }
 
 #[test]
 fn by_script_a_group_grows_lends_rolls_heals_and_leaves_nothing() {
     let group = Group::new("script");
     group.join(by_script(&group));
-    live(&group, &[44, 45, 46].map(Host::boot));
+    live(&group, &[44, 45, 46].map(Host::boot), "root");
 }
 
-fn live(group: &Group, hosts: &[Host]) {
-    grow(group, hosts);
+fn live(group: &Group, hosts: &[Host], user: &str) {
+    grow(group, hosts, user);
     lend(group);
     roll(group);
     heal(group);
@@ -35,8 +35,9 @@ fn live(group: &Group, hosts: &[Host]) {
     group.remove(hosts);
 }
 
-fn grow(group: &Group, hosts: &[Host]) {
-    group.create(hosts, json!({}));
+fn grow(group: &Group, hosts: &[Host], user: &str) {
+    let taints = json!([{ "key": "night", "value": "shift", "effect": "PreferNoSchedule" }]);
+    group.create(hosts, json!({ "provider": { "ssh": { "user": user } }, "template": { "taints": taints } }));
     group.until("Ready", "");
     group.kubectl(&format!("scale nodegroup {} --replicas 2", group.name)).succeeds();
     group.until("Ready", "");
@@ -52,6 +53,11 @@ fn grow(group: &Group, hosts: &[Host]) {
     assert_eq!(group.tokens(), [Value::Null; 0]);
     for machine in group.machines() {
         assert_eq!(Host::of(&machine).holder().as_deref(), Some(machine.uid()));
+        eventually_eq!(WORKER.get("nodes", machine.name()).taints(), ["night:PreferNoSchedule"]);
+        // The kubelet has the taint itself, so no pod gets in before the controller has seen the Node.
+        let settings =
+            ["config.yaml", "kubeadm-flags.env"].map(|file| Host::of(&machine).read(&format!("lib/kubelet/{file}")));
+        assert_contains(&settings.concat(), "shift");
     }
 }
 

@@ -22,7 +22,7 @@ fn a_failing_template_halts_the_rollout_until_it_is_restored() {
 
     let machine = group.machine(|_| true);
     group.annotate(&machine, "kubeocean.io/hold", "true".into());
-    group.change(json!({ "template": { "revision": "2" } }));
+    group.change(json!({ "template": { "revision": 2 } }));
     group.until("Held", machine.name());
     group.change(json!({ "paused": true, "count": 0 }));
     group.until("Paused", "");
@@ -38,7 +38,7 @@ fn a_failing_template_halts_the_rollout_until_it_is_restored() {
         assert!(group.machines().len() <= 1);
         says(now, "Ready", "")
     });
-    assert_eq!(group.machine(|_| true)["spec"]["template"]["revision"], "2");
+    assert_eq!(group.machine(|_| true)["spec"]["template"]["revision"], 2);
     group.remove(&hosts);
 }
 
@@ -46,7 +46,8 @@ fn a_failing_template_halts_the_rollout_until_it_is_restored() {
 fn repairs_stop_in_a_mass_failure_or_an_outage_and_shrinking_spares_the_owners_pods() {
     let (group, hosts) = (Group::new("repairs"), [49, 50].map(Host::boot));
     group.join(by_script(&group));
-    let repair = json!({ "maxUnhealthy": 1, "conditions": [{ "type": "KernelDeadlock", "after": "1s" }] });
+    let repair =
+        json!({ "maxUnhealthy": 1, "conditions": [{ "type": "KernelDeadlock", "status": true, "after": "1s" }] });
     group.create(&hosts, json!({ "count": 2, "repair": repair }));
     group.until("Ready", "");
     let before = group.names();
