@@ -250,10 +250,17 @@ spec:
                           pattern: ^ *([0-9]+(\.[0-9]+)? *[a-zA-Z]+ *)+$
                           type: string
                         status:
-                          description: "The status that is unhealthy, in quotes. Default: `\"True\"`."
-                          nullable: true
-                          pattern: ^([Tt]rue|[Ff]alse|[Uu]nknown)$
-                          type: string
+                          description: "The status that is unhealthy: `True` (the default), `False` or `Unknown`, with or without quotes."
+                          enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                          - "true"
+                          - "false"
+                          - unknown
+                          - true
+                          - false
+                          x-kubernetes-preserve-unknown-fields: true
                         type:
                           description: The condition's type, such as `KernelDeadlock`.
                           maxLength: 316
@@ -347,10 +354,12 @@ spec:
                     - name
                     type: object
                   revision:
-                    description: Any text. Change it to replace the machines, say after editing a Secret.
+                    description: >-
+                      Any text or whole number. Change it to replace the machines, say after editing
+                      a Secret.
                     maxLength: 253
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   taints:
                     description: Taints for the nodes.
                     items:

@@ -42,7 +42,9 @@ spec:
                 pattern: ^https://[^\s@]+$
                 type: string
               join:
-                description: "How new machines join: exactly one of `kubeadm`, `script` and `userData`. A change replaces no machine."
+                description: |-
+                  How new machines join: exactly one of `kubeadm`, `script` and `userData`. A change replaces no machine
+                  that has a host.
                 properties:
                   kubeadm:
                     description: >-

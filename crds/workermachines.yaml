@@ -210,10 +210,12 @@ spec:
                     - name
                     type: object
                   revision:
-                    description: Any text. Change it to replace the machines, say after editing a Secret.
+                    description: >-
+                      Any text or whole number. Change it to replace the machines, say after editing
+                      a Secret.
                     maxLength: 253
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   taints:
                     description: Taints for the nodes.
                     items:
