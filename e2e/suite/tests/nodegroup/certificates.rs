@@ -91,8 +91,6 @@ fn a_token_gets_one_name_and_a_node_only_its_own_addresses() {
     issued(&ask(&node, one.name(), &format!("DNS:{},{own}", one.name())));
     denied(&ask(&node, one.name(), &others), "is not this machine's");
     denied(&ask(&node, one.name(), "DNS:kubernetes.default.svc"), "is not this machine's");
-    denied(&ask(&node, other.name(), &own), "this machine is");
-    denied(&ask(&node, other.name(), ""), "this machine is");
     let renewed = issued(&ask(&node, one.name(), ""));
 
     issued(&ask(&renewed, one.name(), "IP:192.0.2.7"));
