@@ -22,7 +22,7 @@ spec:
     spec:
       serviceAccountName: kubeocean-nodegroup
       enableServiceLinks: false
-      securityContext: {{ mergeOverwrite $podSecurity $controller.podSecurityContext | toJson }}
+      securityContext: {{ mergeOverwrite $podSecurity (default dict $controller.podSecurityContext) | toJson }}
       {{- with $image.pullSecrets }}
       imagePullSecrets:
         {{- range . }}
@@ -51,7 +51,7 @@ spec:
           labelSelector: {matchLabels: {app.kubernetes.io/name: kubeocean-nodegroup}}
       containers:
         - name: nodegroup
-          image: {{ printf "%s:%v" (list (trimSuffix "/" $image.registry) $image.repository | compact | join "/") $tag | quote }}
+          image: {{ printf "%s:%v" (list (default "" $image.registry | trimSuffix "/") $image.repository | compact | join "/") $tag | quote }}
           imagePullPolicy: {{ $image.pullPolicy }}
           args:
             - nodegroup
@@ -72,6 +72,6 @@ spec:
           livenessProbe: {httpGet: {path: /healthz, port: 8081}, initialDelaySeconds: 15, periodSeconds: 20, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: 8081}, periodSeconds: 2, timeoutSeconds: 5}
           resources: {{ toJson $controller.resources }}
-          securityContext: {{ mergeOverwrite $security $controller.containerSecurityContext | toJson }}
+          securityContext: {{ mergeOverwrite $security (default dict $controller.containerSecurityContext) | toJson }}
           terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}

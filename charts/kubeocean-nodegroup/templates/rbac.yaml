@@ -12,7 +12,7 @@ metadata:
 {{- $granted := $permissions.controller }}
 {{ include "nodegroup.grant" (dict "root" . "name" "kubeocean-nodegroup" "rules" $granted.cluster) }}
 {{ include "nodegroup.grant" (dict "root" . "name" "kubeocean-nodegroup-leases" "namespace" .Release.Namespace "rules" $granted.leases) }}
-{{- range append .Values.namespaces .Release.Namespace | uniq }}
+{{- range append (default list .Values.namespaces) .Release.Namespace | uniq }}
 {{ include "nodegroup.grant" (dict "root" $ "name" "kubeocean-nodegroup-secrets" "namespace" . "rules" $granted.secrets) }}
 {{- end }}
 {{- else }}

@@ -22,11 +22,14 @@ pub fn decode(file: &[u8]) -> Result<String, &'static str> {
     }
 }
 
-/// Without leading blanks, and with Unix line ends if its first line has a Windows one.
+/// Without leading blanks, and with Unix line ends if its first line has another kind.
 pub fn tidy(text: &str) -> String {
     let text = text.trim_start();
-    let is_from_windows = text.split('\n').next().is_some_and(|line| line.ends_with('\r'));
-    if is_from_windows { text.replace("\r\n", "\n") } else { text.to_owned() }
+    match text.find(['\r', '\n']).map(|end| &text[end..]) {
+        Some(rest) if rest.starts_with("\r\n") => text.replace("\r\n", "\n"),
+        Some(rest) if !rest.contains('\n') => text.replace('\r', "\n"),
+        _ => text.to_owned(),
+    }
 }
 
 #[cfg(test)]
@@ -35,9 +38,14 @@ mod tests {
 
     #[test]
     fn a_file_from_windows_reads_like_any_other() {
-        for file in
-            [&b"a\nb"[..], b"\xef\xbb\xbfa\r\nb", b"\xff\xfea\0\r\0\n\0b\0", b"\xfe\xff\0a\0\n\0b", b"\r\n a\nb"]
-        {
+        for file in [
+            &b"a\nb"[..],
+            b"\xef\xbb\xbfa\r\nb",
+            b"\xff\xfea\0\r\0\n\0b\0",
+            b"\xfe\xff\0a\0\n\0b",
+            b"\r\n a\nb",
+            b"a\rb",
+        ] {
             assert_eq!(tidy(&decode(file).unwrap()), "a\nb");
         }
         assert_eq!(tidy("a\nprintf 'b\r\n'"), "a\nprintf 'b\r\n'");

@@ -28,9 +28,21 @@ pub fn invalid(what: impl std::fmt::Display) -> Problem {
     Problem::new("UserDataInvalid", format!("the user data {what}"))
 }
 
+/// cloud-init looks only at the first line, above which people put `---` or a comment.
+fn with_header_first(user_data: String) -> String {
+    let mut preamble =
+        user_data.lines().map(str::trim).take_while(|line| matches!(*line, "" | "---") || line.starts_with('#'));
+    let is_header = |line: &str| line.strip_prefix('#').is_some_and(|rest| rest.trim_start() == "cloud-config");
+    if Format::of(&user_data).is_none() && preamble.any(is_header) {
+        format!("#cloud-config\n{user_data}")
+    } else {
+        user_data
+    }
+}
+
 /// User data in the format of `base`, which does all that `base` does and then runs `join`.
 pub fn merge(base: Option<&str>, join: &str) -> Result<String, Problem> {
-    let Some(base) = base.map(text::tidy) else { return Ok(join.to_owned()) };
+    let Some(base) = base.map(text::tidy).map(with_header_first) else { return Ok(join.to_owned()) };
     match Format::of(&base) {
         Some(Format::Script) => {
             let mut both = Script::new();
@@ -82,6 +94,22 @@ mod tests {
             assert!(
                 reason == "UserDataInvalid" && message.contains(expected) && !message.contains("hunter2"),
                 "{message}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_cloud_configs_header_is_moved_to_where_cloud_init_looks() {
+        for base in [
+            "---\n#cloud-config\na: b",
+            "# Ours\n\n#cloud-config\na: b",
+            "# cloud-config\na: b",
+            "#cloud-config\ra: b\r",
+        ] {
+            let merged = merge(Some(base), "true").unwrap();
+            assert!(
+                merged.starts_with("#cloud-config\n") && cloud_config::read(&merged).unwrap()["a"] == "b",
+                "{merged}"
             );
         }
     }
