@@ -28,6 +28,22 @@ fn a_cluster_that_approves_any_token_is_reported() {
     group.remove(&[]);
 }
 
+#[test]
+#[ignore = "long"]
+fn an_outage_of_the_workers_api_server_replaces_nothing() {
+    let (group, host) = (Group::new("outage"), Host::boot(62));
+    group.join(by_script(&group));
+    group.create(&[host], json!({ "count": 1, "repair": { "after": "1s" } }));
+    group.until("Ready", "");
+    let before = group.names();
+    lab::control("stop-api worker");
+    group.until("ClusterUnreachable", "");
+    lab::control("start-api worker");
+    group.until("Ready", "");
+    assert_eq!(group.names(), before);
+    group.remove(&[host]);
+}
+
 /// Kills the controller at its first write to either cluster: in one life just before it, in the next just after.
 #[derive(Default)]
 struct Killer {

@@ -49,7 +49,7 @@ impl Host {
     #[track_caller]
     pub fn assert_clean(self) {
         let left = fs::read_dir(self.file("lib/kubeocean")).into_iter().flatten().map(|entry| entry.unwrap().path());
-        assert_eq!(left.collect::<Vec<_>>(), [PathBuf::new(); 0]);
+        assert_eq!(left.collect::<Vec<_>>(), Vec::<PathBuf>::new());
         assert_eq!(self.read("kubernetes/kubelet.conf"), "");
     }
 }
