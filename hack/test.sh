@@ -5,7 +5,7 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/tools.sh"
 cd "$KUBEOCEAN_ROOT"
 
-STAGES=(lint unit lab demo leasing faults skew)
+STAGES=(lint unit lab demo leasing faults nodegroup skew)
 export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=dev KUBEOCEAN_LAB=$KUBEOCEAN_CACHE/test-$$
 # One set of features for every build, so that the dependencies are compiled once.
 CARGO_TEST=(cargo test --locked --workspace --all-features)
@@ -24,7 +24,7 @@ stage_lint() {
   need_tools lint
   cargo fmt --all --check
   cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
-  mapfile -t scripts < <(find hack e2e .ci -type f \( -name '*.sh' -o -name run \))
+  mapfile -t scripts < <(find hack e2e examples .ci -type f \( -name '*.sh' -o -name run \))
   shellcheck --external-sources "${scripts[@]}"
   hack/generate.sh --check
   for chart in charts/*; do
@@ -75,6 +75,8 @@ stage_faults() {
   e2e/lab/lab.sh run --simulated -- "${CARGO_TEST[@]}" --test faults -- --test-threads 1 --show-output \
     $( ((!LONG)) || echo --include-ignored)
 }
+
+stage_nodegroup() { if ((LONG)); then e2e/suite/nodegroup.sh --long; else e2e/suite/nodegroup.sh; fi; }
 
 # The oldest Kubernetes that is tested against the newest, both ways round. Only in the long run.
 stage_skew() {

@@ -8,7 +8,8 @@ simulator_binary() {
     realpath "$KUBEOCEAN_SIMULATOR"
   else
     progress "Building the simulator"
-    built_binary build --locked -p kubeocean-simulator
+    # Naming kubeocean too gives the dependencies the same features as in its build, so they are compiled once.
+    built_binary build --locked -p kubeocean -p kubeocean-simulator --bin kubeocean-simulator
   fi
 }
 
