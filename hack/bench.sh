@@ -20,7 +20,7 @@ case " $* " in *" -h "* | *" --help "*) usage && exit ;; esac
 export KUBEOCEAN_PROFILE=release KUBEOCEAN_LAB=$KUBEOCEAN_CACHE/bench-$$ KUBEOCEAN_PATIENCE_SECONDS=900
 need_tools control-plane
 progress "Building the benchmark"
-bench=$(built_binary build --locked --release -p kubeocean{,-simulator,-bench} --bin kubeocean-simulator --bin kubeocean-bench)
+bench=$(built_binary build --locked --release --package=kubeocean{,-simulator,-bench} --bin kubeocean-simulator --bin kubeocean-bench)
 folder=$(dirname "$bench")
 "$folder/kubeocean-bench" "$@" --help >/dev/null || { usage >&2 && exit 2; }
 image=$("$KUBEOCEAN_ROOT/hack/image.sh")
