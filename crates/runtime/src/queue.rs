@@ -20,8 +20,10 @@ use crate::{
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(15);
-/// Timers ignore steps of the wall clock, so a long wait is looked at again this often.
+/// Timers ignore steps of the wall clock, so a wait for an exact time is looked at again this often.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// Far below what makes the timer queue panic.
+const LONGEST_TIMER: Duration = Duration::from_secs(86_400);
 
 /// When a key wants to run again if nothing changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +37,11 @@ impl Next {
     }
 
     pub fn at(time: Option<Timestamp>) -> Self {
+        Self(Self::around(time).0.map(|delay| delay.min(LONGEST_WAIT)))
+    }
+
+    /// For a time that may be missed by as much as the wall clock is stepped meanwhile.
+    pub fn around(time: Option<Timestamp>) -> Self {
         Self(time.map(|time| time.duration_since(Timestamp::now()).try_into().unwrap_or_default()))
     }
 }
@@ -106,7 +113,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
                     if running.remove(&key) == Some(true) {
                         self.add(key);
                     } else if let Next(Some(delay)) = next {
-                        timer_of.insert(key.clone(), timers.insert(key, delay.min(LONGEST_WAIT)));
+                        timer_of.insert(key.clone(), timers.insert(key, delay.min(LONGEST_TIMER)));
                     }
                 }
             }

@@ -169,6 +169,9 @@ fn fresh(syncer: &Syncer, node: &str) -> anyhow::Result<Vnode> {
 
 async fn update(syncer: &Syncer, mut vnode: Arc<Vnode>, mirror: Mirror<'_>) -> anyhow::Result<()> {
     let (vnodes, next) = (&syncer.computing.vnodes, vnode.mirroring(mirror));
+    if *vnode == next {
+        return Ok(());
+    }
     // Taints first: they are what closes the vnode.
     if let Some(patch) = vnode.patch_to(&next) {
         let patched = vnodes.absorb(vnodes.objects().patch(&vnode.name, &patch)).await?;

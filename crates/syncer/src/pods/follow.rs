@@ -78,7 +78,7 @@ pub async fn follow(
         }
     }
     let renew_at = if physical.is_finished() { None } else { tokens::keep_fresh(syncer, pod).await? };
-    sent.map(|_| Next::at(deadline.into_iter().chain(renew_at).min()))
+    sent.map(|_| Next::around(deadline.into_iter().chain(renew_at).min()))
 }
 
 /// Says whether it sent anything.

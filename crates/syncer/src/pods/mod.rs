@@ -68,7 +68,7 @@ async fn with_physical(syncer: &Syncer, pod: &VirtualPod, physical: &PhysicalPod
                 write(syncer, pod, Status::of(pod, now).following(physical, false)).await?;
             }
             if !physical.is_finished() {
-                return Ok(Next::at(tokens::keep_fresh(syncer, pod).await?));
+                return Ok(Next::around(tokens::keep_fresh(syncer, pod).await?));
             }
         }
         Step::GiveUp(message) => {
