@@ -4,5 +4,5 @@ metadata: {{- include "worker.metadata" (list . "kubeocean-anchor" dict) | ninde
 data:
   about: >-
     This records whom the cluster lends to, and owns every leased pod. Deleting it stops them all, and nothing starts
-    again until the next helm upgrade of the kubeocean-worker chart.
+    again until the next helm upgrade --install of the kubeocean-worker chart.
   persistentVolumes: {{ .Values.persistentVolumes.enabled | quote }}

@@ -103,7 +103,7 @@ metadata:
 data:
   about: >-
     This records whom the cluster lends to, and owns every leased pod. Deleting it stops them all, and nothing starts
-    again until the next helm upgrade of the kubeocean-worker chart.
+    again until the next helm upgrade --install of the kubeocean-worker chart.
   persistentVolumes: "false"
 
 ---

@@ -3,14 +3,15 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::{
     Client, Config, Resource,
     api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use kubeocean_api::ClusterBinding;
+use kubeocean_api::{ClusterBinding, names::ANCHOR};
 use kubeocean_runtime::{Binding, Object, Objects, client};
-use kubeocean_translate::json;
+use kubeocean_translate::{anchor::Anchor, json};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -99,6 +100,28 @@ impl Cluster {
             Err(error) if error.is_not_found() => Ok(Vec::new()),
             listed => listed.with_context(|| format!("at {}", self.server)),
         }
+    }
+
+    /// What tells one cluster from another.
+    pub async fn identity(&self) -> anyhow::Result<String> {
+        self.get::<Namespace>("", "kube-system")
+            .await?
+            .and_then(|system| system.metadata.uid)
+            .context("the cluster has no kube-system")
+    }
+
+    /// Whether this may be the binding's worker. Until it has claimed one, any may.
+    pub async fn may_serve(&self, binding: &Binding) -> anyhow::Result<bool> {
+        let (uid, bound) =
+            (self.identity().await?, binding.0.status.as_ref().and_then(|status| status.worker.as_ref()));
+        Ok(bound.is_none_or(|bound| bound.uid == uid))
+    }
+
+    pub async fn anchor(&self, mount_namespace: &str) -> anyhow::Result<Option<Anchor>> {
+        Ok(self
+            .get::<ConfigMap>(mount_namespace, ANCHOR)
+            .await?
+            .and_then(|found| Anchor::read(&found.metadata, &found.data)))
     }
 
     pub async fn bindings(&self) -> anyhow::Result<Vec<Binding>> {

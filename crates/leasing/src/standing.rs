@@ -42,6 +42,17 @@ pub struct ClosedSince {
     pub withdrawn: Option<Timestamp>,
 }
 
+impl ClosedSince {
+    /// The earlier of each.
+    pub fn or_earlier(self, other: Self) -> Self {
+        let earlier = |own: Option<Timestamp>, other| own.into_iter().chain(other).min();
+        Self {
+            out_of_windows: earlier(self.out_of_windows, other.out_of_windows),
+            withdrawn: earlier(self.withdrawn, other.withdrawn),
+        }
+    }
+}
+
 impl Standing {
     /// A vnode's standing now, and when time alone next changes it.
     pub fn decide(
@@ -81,6 +92,14 @@ impl Standing {
                 let times = [due, notice.filter(|begins| *begins > now), terms.schedule.next_transition(now)];
                 (standing, times.into_iter().flatten().min())
             }
+        }
+    }
+
+    pub fn closed_since(self) -> ClosedSince {
+        match self {
+            Self::OutOfWindows { since, .. } => ClosedSince { out_of_windows: Some(since), withdrawn: None },
+            Self::Withdrawn { since, .. } => ClosedSince { out_of_windows: None, withdrawn: Some(since) },
+            _ => ClosedSince::default(),
         }
     }
 

@@ -1,6 +1,9 @@
 //! A trimmed, indexed copy of one kind of object, kept current by a watch.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering},
+};
 
 use kube::api::ObjectMeta;
 use parking_lot::{Mutex, RwLock};
@@ -12,7 +15,7 @@ use tokio::{
 use crate::{
     ApiError, Object, Objects,
     store::{Change, Store},
-    watch::{Event, LAST_RETRY, Selection, follow},
+    watch::{Event, LAST_RETRY, SILENCE, Selection, follow},
 };
 
 type Listener<T> = Box<dyn Fn(Option<&Arc<T>>, Option<&Arc<T>>) + Send + Sync>;
@@ -27,6 +30,9 @@ pub struct Cache<T> {
     lists: watch::Sender<u64>,
     restart: Notify,
     last_refusal: Mutex<Option<Instant>>,
+    /// When a list or a watch last showed that it works.
+    last_heard: Mutex<Instant>,
+    is_listing: AtomicBool,
 }
 
 /// An object's key in a cache: `namespace/name`, or the name alone.
@@ -47,6 +53,8 @@ impl<T: PartialEq> Cache<T> {
             lists: watch::Sender::new(0),
             restart: Notify::new(),
             last_refusal: Mutex::new(None),
+            last_heard: Mutex::new(Instant::now()),
+            is_listing: AtomicBool::new(false),
         }
     }
 
@@ -122,9 +130,19 @@ impl<T: PartialEq> Cache<T> {
         let _ = self.lists.subscribe().wait_for(|lists| *lists > count).await;
     }
 
-    /// Whether the server is turning the watch away, so that the cache is going stale.
+    /// Whether the server is turning the watch away.
     pub fn is_refused(&self) -> bool {
         self.last_refusal.lock().is_some_and(|refusal| refusal.elapsed() < LAST_RETRY.mul_f32(1.2))
+    }
+
+    /// Whether that is so, or the watch has not worked for too long. Only [`Cache::refresh`] ends it promptly.
+    pub fn is_stale(&self) -> bool {
+        self.is_refused() || self.last_heard.lock().elapsed() > SILENCE.mul_f32(1.5)
+    }
+
+    /// Meanwhile it holds both what has vanished and what has come since.
+    pub fn is_listing(&self) -> bool {
+        self.is_listing.load(Ordering::Relaxed)
     }
 
     /// Makes a call and takes its answer in at once, so that the next reconcile doesn't repeat a write.
@@ -159,11 +177,18 @@ impl<T: PartialEq> Cache<T> {
         let is_listed = matches!(event, Event::Listed(_));
         let change = match event {
             Event::Refused => return *self.last_refusal.lock() = Some(Instant::now()),
-            Event::ListStarted => return self.store.write().start_list(),
+            Event::Quiet => None,
+            Event::ListStarted => {
+                self.is_listing.store(true, Ordering::Relaxed);
+                return self.store.write().start_list();
+            }
             Event::ListFinished => {
+                self.is_listing.store(false, Ordering::Relaxed);
+                *self.last_refusal.lock() = None;
                 let vanished = self.store.write().finish_list();
                 vanished.into_iter().for_each(|change| self.announce(Some(change)));
-                return self.lists.send_modify(|lists| *lists += 1);
+                self.lists.send_modify(|lists| *lists += 1);
+                None
             }
             Event::Listed(object) | Event::Written(object) => {
                 let (key, version) = identify(&object.metadata);
@@ -178,6 +203,9 @@ impl<T: PartialEq> Cache<T> {
                 self.store.write().watched(&key, version, None)
             }
         };
+        if !is_listed {
+            *self.last_heard.lock() = Instant::now();
+        }
         self.announce(change);
     }
 

@@ -173,7 +173,8 @@ impl Objects {
     pub async fn delete(&self, name: &str, uid: &str, options: DeleteParams) -> Result<Option<Object>, ApiError> {
         let options = options.preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None });
         match self.send("delete", name, self.request().delete(name, &options)).await {
-            Err(error) if error.is_not_found() || error.is_conflict() => Ok(None),
+            // Any other conflict is a race with another writer, and the object is still there.
+            Err(error) if error.is_not_found() || error.is_conflict() && error.message.contains("UID") => Ok(None),
             answer => Ok(Some(answer?).filter(|object| object.metadata.uid.is_some())),
         }
     }

@@ -23,7 +23,7 @@ const PAGE: usize = 500;
 const PAGE_TIME: Duration = Duration::from_secs(65);
 /// The server ends each watch after this. One that goes on without a word has been cut off by something in between.
 const WATCH_SECONDS: u64 = 55;
-const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 5);
+pub(crate) const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 5);
 
 pub(crate) enum Event {
     ListStarted,
@@ -31,6 +31,8 @@ pub(crate) enum Event {
     ListFinished,
     Written(Object),
     Deleted(Object),
+    /// Nothing has changed, and the watch works.
+    Quiet,
     /// The server turns the calls away.
     Refused,
 }
@@ -152,6 +154,7 @@ impl<F: Fn(Event)> Watcher<'_, F> {
             }
             partial.extend_from_slice(rest);
         }
+        (self.take)(Event::Quiet);
         // A server that is shutting down ends each watch at once.
         sleep(FIRST_RETRY.saturating_sub(started.elapsed())).await;
         Ok(())

@@ -23,7 +23,7 @@ pub struct Verdict {
     pub notice: Option<Timestamp>,
     /// When the worker's kubelet is to end its pods.
     pub hard_deadline: Option<Timestamp>,
-    node: Option<Arc<WorkerNode>>,
+    pub node: Option<Arc<WorkerNode>>,
 }
 
 impl Verdict {
@@ -36,7 +36,8 @@ impl Verdict {
             Some(node) => governing(syncer, node).ok_or(Withdrawal::NotSelected),
         };
         let vnode = syncer.vnode_of(name).or_else(|| syncer.memory.lock().deleted_vnodes.get(name).cloned());
-        let closed = vnode.map(|vnode| vnode.closed_since()).unwrap_or_default();
+        let (remembered, _) = syncer.memory.lock().countdowns.get(name).copied().unwrap_or_default();
+        let closed = vnode.map_or(remembered, |vnode| vnode.closed_since().or_earlier(remembered));
         let (standing, changes_at) =
             match Standing::decide(policy.as_ref().map(|stored| &stored.policy).map_err(|why| *why), closed, now) {
                 (Standing::Open | Standing::Ending, changes_at) if settings.nodes.is_err() => {

@@ -45,7 +45,12 @@ pub async fn probe(syncer: &Syncer) {
         let sent = Instant::now();
         let problem = match anchor.get(ANCHOR).await {
             Err(error) => Some(error.to_string()),
-            Ok(_) => worker.is_refusing().then(|| "the worker refuses a watch".to_owned()),
+            // The owner may have changed the policy meanwhile. This waits for as long as the lists fail.
+            Ok(_) if link.is_down() => {
+                worker.refresh().await;
+                None
+            }
+            Ok(_) => worker.is_stale().then(|| "a watch of the worker is refused or keeps failing".to_owned()),
         };
         match problem {
             Some(problem) if link.is_up() || sent >= next_count => {
@@ -57,10 +62,6 @@ pub async fn probe(syncer: &Syncer) {
                 }
             }
             None if !link.is_up() => {
-                if link.is_down() {
-                    // The owner may have changed the policy meanwhile.
-                    worker.refresh().await;
-                }
                 link.failures.store(0, Ordering::Relaxed);
                 tracing::info!("the worker answers again");
                 triggers::everything(syncer);

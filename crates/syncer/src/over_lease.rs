@@ -1,9 +1,16 @@
 //! A node whose lease has fallen below what its pods use, under a policy that evicts for that.
 
-use jiff::Timestamp;
-use kubeocean_leasing::reclaim::{self, Tenant};
+use jiff::{SignedDuration, Timestamp};
+use kubeocean_leasing::{
+    Quantity,
+    reclaim::{self, Tenant},
+};
 
 use crate::{lending::Verdict, state::Syncer};
+
+/// A kubelet that restarts reports no devices until their plugins have registered again.
+const DEVICE_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
+const SECOND_LOOK: SignedDuration = SignedDuration::from_secs(1);
 
 pub struct OverLease {
     pub since: Timestamp,
@@ -24,7 +31,17 @@ impl OverLease {
             Some(Tenant { key, priority: pod.priority, created: physical.created, requests: &physical.requests })
         });
         let victims = Some(reclaim::over_lease(tenants.collect(), &lease)).filter(|victims| !victims.is_empty())?;
-        let since = syncer.vnode_of(node).and_then(|vnode| vnode.over_lease_since()).unwrap_or(now).min(now);
-        Some(Self { since, due: since.checked_add(period).ok()?, victims })
+        let remembered = syncer.memory.lock().countdowns.get(node).and_then(|(_, since)| *since);
+        let recorded = syncer.vnode_of(node).and_then(|vnode| vnode.over_lease_since());
+        let since = remembered.into_iter().chain(recorded).fold(now, Timestamp::min);
+
+        let allocatable = &verdict.node.as_ref()?.allocatable;
+        let mut requests = physical_pods.iter().flat_map(|physical| physical.requests.iter());
+        let has_lost_devices =
+            requests.any(|(name, amount)| amount > Quantity::ZERO && allocatable.get(name) == Quantity::ZERO);
+        let due = since.checked_add(if has_lost_devices { period.max(DEVICE_PATIENCE) } else { period }).ok()?;
+        // A lease worked out from old or half-listed caches is no reason to kill.
+        let is_in_doubt = !syncer.link.is_up() || syncer.worker.pods.is_listing();
+        Some(Self { since, due: if is_in_doubt { due.max(now.checked_add(SECOND_LOOK).ok()?) } else { due }, victims })
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use kube::Client;
-use kubeocean_leasing::Resources;
+use kubeocean_leasing::{Resources, standing::ClosedSince};
 use kubeocean_runtime::{Binding, Queue, events::Recorder};
 use kubeocean_translate::{
     anchor::Anchor,
@@ -72,6 +72,9 @@ pub struct Memory {
     pub deleted_virtual: HashMap<String, (String, Option<i64>)>,
     /// When the worker last failed to place a pod, by worker node.
     pub placement_failures: HashMap<String, Timestamp>,
+    /// Since when a vnode has been closed or over its lease, by worker node. The vnode records both, but a reclaim
+    /// must come even while the computing cluster refuses that record.
+    pub countdowns: HashMap<String, (ClosedSince, Option<Timestamp>)>,
     /// What the meter counts as lent, by worker node.
     pub lent: HashMap<String, Resources>,
     /// The ports of vnodes that are being created, by worker node.

@@ -169,9 +169,9 @@ impl Worker {
         self.nodes.is_synced() && self.pods.is_synced() && self.policies.is_synced() && self.anchor.is_synced()
     }
 
-    /// Whether any of those is going stale because the worker turns its watch away.
-    pub fn is_refusing(&self) -> bool {
-        self.nodes.is_refused() || self.pods.is_refused() || self.policies.is_refused() || self.anchor.is_refused()
+    /// Whether any of those has lost touch with the worker.
+    pub fn is_stale(&self) -> bool {
+        self.nodes.is_stale() || self.pods.is_stale() || self.policies.is_stale() || self.anchor.is_stale()
     }
 
     pub async fn refresh(&self) {

@@ -3,7 +3,11 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
-use k8s_openapi::api::core::v1::{Namespace, Secret};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Namespace, Secret},
+};
+use kube::ResourceExt;
 use kubeocean_api::{ClusterBinding, names::MOUNT_NAMESPACE};
 use kubeocean_runtime::credential::Credential;
 use kubeocean_translate::{json, names::is_object_name};
@@ -33,7 +37,7 @@ pub struct Options {
     /// The kubeocean image, as the computing cluster's nodes can pull it [default: the installed one, else the chart's]
     #[arg(long, value_name = "IMAGE", value_parser = image)]
     image: Option<String>,
-    /// The worker's API server as pods of the computing cluster reach it [default: the context's]
+    /// The worker's API server as pods of the computing cluster reach it [default: the stored one, else the context's]
     #[arg(long, value_name = "URL")]
     worker_server: Option<String>,
     /// Print what would be applied, and change nothing
@@ -100,20 +104,27 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         policies.iter().all(|policy| lends_to(policy) == name),
         "each policy's spec.cluster must be the binding's name, {name}"
     );
-    let worker_uid = identity(&worker).await?;
     ensure!(
-        worker_uid != identity(&computing).await?,
+        worker.identity().await? != computing.identity().await?,
         "both contexts lead to one cluster: name the computing cluster with --context"
     );
-    // Its Secret would be overwritten with another cluster's credential.
-    if let Some(same) = bindings.iter().find(|binding| binding.name() == name) {
-        let bound = same.0.status.as_ref().and_then(|status| status.worker.as_ref());
-        let is_same = same.0.spec.cluster_id == options.cluster_id && bound.is_none_or(|bound| bound.uid == worker_uid);
+    let same = bindings.iter().find(|binding| binding.name() == name);
+    if let Some(same) = same {
+        // Its Secret would be overwritten with another cluster's credential.
+        let is_same = same.0.spec.cluster_id == options.cluster_id && worker.may_serve(same).await?;
         ensure!(
             is_same,
             "the ClusterBinding {name} has another ID or another worker: choose another --name and --cluster-id"
         );
     }
+    if let Some(claim) = worker.anchor(MOUNT_NAMESPACE).await?.and_then(|anchor| anchor.claim) {
+        let is_its = same.is_some_and(|same| same.uid() == claim.binding_uid);
+        ensure!(is_its, "the worker already serves another ClusterBinding, {}: unbind that first", claim.binding_name);
+    }
+    let stored = match same {
+        Some(same) => Credential::from_secret(&computing.client, &same.0.spec.secret_ref).await.ok(),
+        None => None,
+    };
 
     let step = Step { dry_run: options.dry_run, patience: options.timeout };
     let image = match options.image {
@@ -122,7 +133,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     };
     step.install(&worker, Chart::Worker, &image).await?;
     step.install(&computing, Chart::Computing, &image).await?;
-    let server = options.worker_server.as_deref().unwrap_or(&worker.server);
+    let server = options.worker_server.as_deref().or(stored.as_ref().map(Credential::server)).unwrap_or(&worker.server);
     let credential = if options.dry_run {
         json!({ "kubeconfig": "(the worker's token)" })
     } else {
@@ -161,8 +172,21 @@ impl Step {
         if !self.dry_run {
             progress(&format!("Installing {} at {}", chart.name(), cluster.server));
         }
+        let mut objects = Vec::new();
+        for object in chart.objects(image)? {
+            // A namespace that someone else made stays theirs, so that `unbind` never deletes it.
+            let name = json::text(&object["metadata"]["name"]);
+            let present = if object["kind"] == "Namespace" { cluster.get::<Namespace>("", name).await? } else { None };
+            let mut object = object.clone();
+            if present.is_some_and(|present| {
+                !present.annotations().contains_key(MADE_BY_BIND) && present.metadata.deletion_timestamp.is_none()
+            }) {
+                json::take(&mut object["metadata"]["annotations"], MADE_BY_BIND);
+            }
+            objects.push(object);
+        }
         // Under Helm's name, or a later `helm upgrade` would meet conflicts.
-        self.apply(cluster, &chart.objects(image)?, "helm").await
+        self.apply(cluster, &objects, "helm").await
     }
 
     async fn apply(&self, cluster: &Cluster, objects: &[Value], manager: &str) -> anyhow::Result<()> {
@@ -177,16 +201,8 @@ impl Step {
     }
 }
 
-async fn identity(cluster: &Cluster) -> anyhow::Result<String> {
-    cluster
-        .get::<Namespace>("", "kube-system")
-        .await?
-        .and_then(|system| system.metadata.uid)
-        .context("the cluster has no kube-system")
-}
-
 async fn installed_image(computing: &Cluster) -> anyhow::Result<Option<String>> {
-    let manager = computing.get::<k8s_openapi::api::apps::v1::Deployment>(SYSTEM, "kubeocean-manager").await?;
+    let manager = computing.get::<Deployment>(SYSTEM, "kubeocean-manager").await?;
     Ok(manager
         .and_then(|manager| image(manager.data["spec"]["template"]["spec"]["containers"][0]["image"].as_str()?).ok()))
 }
@@ -234,12 +250,27 @@ fn applicable(policy: &Value) -> Value {
     )
 }
 
+async fn is_rolled_out(computing: &Cluster) -> anyhow::Result<bool> {
+    let managers = computing.list::<Deployment>("", "control-plane=kubeocean-manager").await?;
+    Ok(managers.iter().map(as_json).all(|manager| {
+        let (status, wanted) = (&manager["status"], &manager["spec"]["replicas"]);
+        let counts = ["replicas", "updatedReplicas", "readyReplicas"];
+        status["observedGeneration"] == manager["metadata"]["generation"]
+            && counts.iter().all(|count| status[count] == *wanted)
+    }))
+}
+
 async fn until_ready(computing: &Cluster, name: &str, patience: Duration) -> anyhow::Result<()> {
     let look = async || {
+        if !is_rolled_out(computing).await? {
+            return Ok(Err(
+                "kubeocean's pods are starting. Can the nodes pull the image? --image names another".to_owned()
+            ));
+        }
         let binding = as_json(&computing.get::<ClusterBinding>("", name).await?.context("the binding was deleted")?);
         let ready = condition(&binding, "Ready");
         let is_ready = ready["status"] == "True" && ready["observedGeneration"] == binding["metadata"]["generation"];
-        let unseen = "no manager has started. Can the nodes pull the image? --image names another";
+        let unseen = "the manager has not seen it yet";
         Ok(if is_ready { Ok(()) } else { Err(ready["message"].as_str().unwrap_or(unseen).to_owned()) })
     };
     wait_for("the binding", patience, look)

@@ -2,19 +2,19 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use anyhow::Context;
-use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Secret};
+use anyhow::{Context, ensure};
+use k8s_openapi::api::core::v1::{Node, Pod, Secret};
 use kube::ResourceExt;
 use kubeocean_api::{
     ClusterBinding,
     keys::{annotation, label},
-    names::{ANCHOR, MOUNT_NAMESPACE, PLACEHOLDER_NAMESPACE},
+    names::{MOUNT_NAMESPACE, PLACEHOLDER_NAMESPACE},
 };
-use kubeocean_runtime::{Binding, DeleteParams, cache};
+use kubeocean_runtime::{ApiError, Binding, DeleteParams, cache};
 use kubeocean_translate::{json, pod::is_finished};
 use serde_json::json;
 
-use super::chart::{Chart, Installed, MADE_BY_BIND};
+use super::chart::{Chart, Installed, MADE_BY_BIND, SYSTEM};
 use crate::{
     cluster::{Cluster, Target, WorkerTarget, as_json, condition, duration, wait_for},
     output::{confirm, progress, say},
@@ -52,36 +52,112 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Some(target) => Some(target.connect().await?),
         None => None,
     };
-    let binding = computing.binding(options.name.as_deref().or(options.cluster_id.as_deref())).await?;
-    let pods = running_pods(&computing, &binding).await?;
-    say(&match pods.len() {
-        0 => format!("Unbinding {} stops no pod.", binding.name()),
-        _ => format!("Unbinding {} stops these pods:\n  {}", binding.name(), pods.join("\n  ")),
+    let binding = match computing.binding(options.name.as_deref().or(options.cluster_id.as_deref())).await {
+        Ok(binding) => Some(binding),
+        // An earlier run was cut short, or had no --worker-context.
+        Err(error) if worker.is_some() && error.downcast_ref::<ApiError>().is_none() => {
+            say(&format!("Only what is left can be removed: {error}."));
+            None
+        }
+        Err(error) => return Err(error),
+    };
+    let mut is_verified =
+        binding.as_ref().is_some_and(|binding| binding.0.status.as_ref().is_some_and(|status| status.worker.is_some()));
+    let mut charts = Vec::new();
+    if computing.bindings().await?.iter().all(|other| Some(other.uid()) == binding.as_ref().map(Binding::uid)) {
+        charts.push((&computing, Chart::Computing));
+    }
+    match &worker {
+        Some(worker) => charts.push((check_worker(worker, binding.as_ref()).await?, Chart::Worker)),
+        None => is_verified = true,
+    }
+    let pods = match &binding {
+        Some(binding) => running_pods(&computing, binding).await?,
+        None => Vec::new(),
+    };
+    say(&if pods.is_empty() {
+        "This stops no pod.".to_owned()
+    } else {
+        format!("This stops these pods:\n  {}", pods.join("\n  "))
     });
+    let charts = removable(charts).await?;
     if options.dry_run {
         return Ok(());
     }
-    confirm("Stop them?", options.yes || pods.is_empty())?;
-    delete(&computing, &binding, &options).await?;
+    confirm("Go on?", options.yes || pods.is_empty() && is_verified)?;
 
-    let secret = &binding.0.spec.secret_ref;
-    let is_shared = computing.bindings().await?.iter().any(|other| other.0.spec.secret_ref == *secret);
-    let stored = computing.get::<Secret>(&secret.namespace, &secret.name).await?;
-    if let Some(uid) = stored
-        .filter(|stored| !is_shared && stored.annotations().contains_key(MADE_BY_BIND))
-        .and_then(|stored| stored.uid())
+    if let Some(binding) = &binding {
+        delete(&computing, binding, &options).await?;
+    }
+    delete_unused_credentials(&computing).await?;
+    for (cluster, chart) in charts {
+        progress(&format!("Removing {} from {}", chart.name(), cluster.server));
+        chart.remove(cluster).await?;
+    }
+    if worker.is_none() {
+        say(
+            "The worker's credential is still valid: run this again with --worker-context to remove the worker's side.",
+        );
+    }
+    say("Unbound. The CRDs and the owner's policies stay.");
+    Ok(())
+}
+
+async fn check_worker<'a>(worker: &'a Cluster, binding: Option<&Binding>) -> anyhow::Result<&'a Cluster> {
+    if let Some(binding) = binding {
+        ensure!(
+            worker.may_serve(binding).await?,
+            "the cluster at {} is not the worker of {}",
+            worker.server,
+            binding.name()
+        );
+    }
+    if let Some(claim) = worker.anchor(MOUNT_NAMESPACE).await?.and_then(|anchor| anchor.claim) {
+        let is_its = binding.is_some_and(|binding| binding.uid() == claim.binding_uid);
+        ensure!(is_its, "the cluster at {} serves another ClusterBinding, {}", worker.server, claim.binding_name);
+    }
+    Ok(worker)
+}
+
+/// Those that `bind` installed. It says what becomes of each.
+async fn removable(charts: Vec<(&Cluster, Chart)>) -> anyhow::Result<Vec<(&Cluster, Chart)>> {
+    let mut ours = Vec::new();
+    for (cluster, chart) in charts {
+        match chart.installed(cluster).await? {
+            Installed::ByBind => {
+                say(&format!(
+                    "It removes {} from {}, with the namespaces that bind made and all that they hold.",
+                    chart.name(),
+                    cluster.server
+                ));
+                ours.push((cluster, chart));
+            }
+            Installed::Otherwise => say(&format!(
+                "bind did not install the chart {0}, so it stays: `helm uninstall {0}` removes it.",
+                chart.name()
+            )),
+            Installed::No => {}
+        }
+    }
+    Ok(ours)
+}
+
+async fn delete_unused_credentials(computing: &Cluster) -> anyhow::Result<()> {
+    let bindings = computing.bindings().await?;
+    for secret in computing
+        .list::<Secret>(SYSTEM, "")
+        .await?
+        .iter()
+        .filter(|secret| secret.annotations().contains_key(MADE_BY_BIND))
     {
-        computing.objects::<Secret>(&secret.namespace).delete(&secret.name, &uid, DeleteParams::default()).await?;
+        let name = secret.name_any();
+        if !bindings.iter().any(|binding| binding.0.spec.secret_ref.name == name) {
+            computing
+                .objects::<Secret>(SYSTEM)
+                .delete(&name, &secret.uid().unwrap_or_default(), DeleteParams::default())
+                .await?;
+        }
     }
-    if computing.bindings().await?.is_empty() {
-        uninstall(&computing, Chart::Computing).await?;
-    }
-    match worker {
-        Some(worker) if is_free_of_others(&worker, &binding).await? => uninstall(&worker, Chart::Worker).await?,
-        Some(worker) => say(&format!("The cluster at {} serves another binding, and is left as it is.", worker.server)),
-        None => say("The worker's credential is still valid: only with --worker-context is the worker's side removed."),
-    }
-    say(&format!("{} is unbound. The CRDs and the owner's policies stay.", binding.name()));
     Ok(())
 }
 
@@ -119,28 +195,7 @@ async fn delete(computing: &Cluster, binding: &Binding, options: &Options) -> an
         };
         Ok(present.map_or(Ok(()), |present| Err(why(present))))
     };
-    wait_for("the binding to go", options.timeout, look)
-        .await
-        .context("unbinding goes on by itself. If the worker is gone for good, add --abandon-worker")
-}
-
-async fn is_free_of_others(worker: &Cluster, binding: &Binding) -> anyhow::Result<bool> {
-    let anchor = worker.get::<ConfigMap>(MOUNT_NAMESPACE, ANCHOR).await?;
-    Ok(anchor
-        .is_none_or(|anchor| anchor.annotations().get(annotation::BINDING_UID).is_none_or(|uid| uid == binding.uid())))
-}
-
-async fn uninstall(cluster: &Cluster, chart: Chart) -> anyhow::Result<()> {
-    match chart.installed(cluster).await? {
-        Installed::ByBind => {
-            progress(&format!("Removing {} from {}", chart.name(), cluster.server));
-            chart.remove(cluster).await?;
-        }
-        Installed::Otherwise => say(&format!(
-            "bind did not install the chart {0}, so it stays: `helm uninstall {0}` removes it.",
-            chart.name()
-        )),
-        Installed::No => {}
-    }
-    Ok(())
+    wait_for("the binding to go", options.timeout, look).await.context(
+        "the binding goes by itself later; then run this again. If the worker is gone for good, add --abandon-worker",
+    )
 }

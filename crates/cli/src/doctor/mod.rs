@@ -12,9 +12,9 @@ use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{ConfigMap, Node, Pod},
+    core::v1::{Node, Pod},
 };
-use kubeocean_api::{ResourceLeasingPolicy, keys::label, names::ANCHOR};
+use kubeocean_api::{ResourceLeasingPolicy, keys::label};
 use kubeocean_runtime::{Binding, credential::Credential};
 use kubeocean_translate::names::is_object_name;
 use serde::Serialize;
@@ -214,7 +214,7 @@ async fn explain_node(
                 return Ok(None);
             };
             let policies: Vec<_> = worker.list::<ResourceLeasingPolicy>("", "").await?.iter().map(as_json).collect();
-            let has_anchor = worker.get::<ConfigMap>(binding.0.spec.mount_namespace(), ANCHOR).await?.is_some();
+            let has_anchor = worker.anchor(binding.0.spec.mount_namespace()).await?.is_some();
             anyhow::Ok(explain::node(binding, node, &policies, has_anchor, Timestamp::now()))
         };
         if let Some(outcome) = look.await.transpose() {

@@ -7,9 +7,8 @@ mod marks;
 mod review;
 mod takeover;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kubeocean_api::{ResourceLeasingPolicy, keys::label, names::ANCHOR};
-use kubeocean_translate::anchor::Anchor;
+use k8s_openapi::api::core::v1::Pod;
+use kubeocean_api::{ResourceLeasingPolicy, keys::label, names::MOUNT_NAMESPACE};
 
 use crate::{
     cluster::{Target, WorkerTarget, as_json},
@@ -46,8 +45,18 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         (options.worker.required(&options.target)?.connect().await?, options.target.connect().await?);
     let binding = computing.binding(options.name.as_deref()).await?;
     let mount = binding.0.spec.mount_namespace();
-    let anchor =
-        worker.get::<ConfigMap>(mount, ANCHOR).await?.and_then(|found| Anchor::read(&found.metadata, &found.data));
+    anyhow::ensure!(
+        worker.may_serve(&binding).await?,
+        "the cluster at {} is not the worker of {}",
+        worker.server,
+        binding.name()
+    );
+    let anchor = worker.anchor(mount).await?;
+    if anchor.is_none() && mount != MOUNT_NAMESPACE {
+        say(&format!(
+            "Upgrade the worker chart with --set namespace.name={mount}, or Helm deletes that namespace with all its pods."
+        ));
+    }
     let policies: Vec<_> = worker.list::<ResourceLeasingPolicy>("", "").await?.iter().map(as_json).collect();
     let pods = takeover::pairs(&computing, &binding, worker.list::<Pod>(mount, &of_the_go_one()).await?).await?;
 

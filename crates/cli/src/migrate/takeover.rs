@@ -14,12 +14,11 @@ use kube::{Resource, ResourceExt};
 use kubeocean_api::{
     ResourceLeasingPolicy,
     keys::{annotation, label},
-    names::ANCHOR,
 };
 use kubeocean_runtime::{Binding, DeleteParams, Object};
 use kubeocean_translate::{
     Labels,
-    anchor::{self, Anchor, Claim},
+    anchor::Anchor,
     json, names,
     pod::{VirtualPod, physical},
 };
@@ -62,7 +61,7 @@ pub async fn run(computing: &Cluster, worker: &Cluster, binding: &Binding, clust
     let crd = computing.get::<CustomResourceDefinition>("", "clusterbindings.cloud.tencent.com").await?;
     let is_upgraded = crd.is_some_and(|crd| crd.data.to_string().contains("insecureSkipKubeletTLSVerify"));
     ensure!(is_upgraded, "first upgrade the computing cluster's chart: the Go manager would start its syncer again");
-    let anchor = claim(worker, binding).await?;
+    let anchor = claimed_anchor(worker, binding).await?;
 
     progress("Stopping the Go syncer and proxier");
     let servers = format!("{}={},!{}", label::CLUSTER_BINDING, names::label_value(binding.name()), label::BINDING_UID);
@@ -109,17 +108,15 @@ pub async fn run(computing: &Cluster, worker: &Cluster, binding: &Binding, clust
     delete_each::<Deployment>(computing, &servers).await
 }
 
-async fn claim(worker: &Cluster, binding: &Binding) -> anyhow::Result<Anchor> {
-    let anchors = worker.objects::<ConfigMap>(binding.0.spec.mount_namespace());
-    let found =
-        anchors.get(ANCHOR).await?.context("first upgrade the worker's chart: the mount namespace has no anchor")?;
-    let mut anchor = Anchor::read(&found.metadata, &found.data).context("the anchor is being deleted")?;
-    if anchor.claim.is_none() {
-        anchor.claim = Some(Claim { binding_name: binding.name().to_owned(), binding_uid: binding.uid().to_owned() });
-        anchors.patch(ANCHOR, &anchor::claim_patch(&found.metadata, anchor.claim.as_ref())).await?;
-    }
-    ensure!(anchor.serves(binding.uid()), "that worker serves another binding: check --worker-context");
-    Ok(anchor)
+/// The manager's claim, made with the binding's own credential, proves that this is the binding's worker.
+async fn claimed_anchor(worker: &Cluster, binding: &Binding) -> anyhow::Result<Anchor> {
+    let look = async || {
+        let anchor = worker.anchor(binding.0.spec.mount_namespace()).await?;
+        let anchor = anchor.context("first upgrade the worker's chart: the mount namespace has no anchor")?;
+        let why = "the manager has not claimed this worker: check --worker-context, and `kubectl get cb -o wide`";
+        Ok(if anchor.serves(binding.uid()) { Ok(anchor) } else { Err(why.to_owned()) })
+    };
+    wait_for("the manager", Duration::from_secs(120), look).await
 }
 
 async fn adopt(

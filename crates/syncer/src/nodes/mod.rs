@@ -31,6 +31,13 @@ pub async fn reconcile(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
 
     let is_occupied = !settings.abandons_worker && is_occupied(syncer, &node, current.as_deref());
     let is_unwanted = matches!(standing, Some(Standing::Withdrawn { .. })) && !is_occupied;
+    let countdowns =
+        (standing.map(Standing::closed_since).unwrap_or_default(), over_lease.as_ref().map(|over| over.since));
+    if is_unwanted || countdowns == Default::default() {
+        syncer.memory.lock().countdowns.remove(&node);
+    } else {
+        syncer.memory.lock().countdowns.insert(node.clone(), countdowns);
+    }
     let (worker_node, lease) =
         (syncer.worker.nodes.get(&node), verdict.as_ref().and_then(|verdict| verdict.lease(syncer)));
     meter(

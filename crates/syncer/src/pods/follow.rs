@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use futures::future::try_join_all;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kubeocean_leasing::admission::{self, Fit, Occupancy};
 use kubeocean_runtime::{ApiError, Next};
 use kubeocean_translate::json;
@@ -23,6 +23,9 @@ use crate::{
     state::Syncer,
 };
 
+/// Only a change of the worker's rules, which we cannot watch, would get a refused change through.
+const AFTER_REFUSAL: SignedDuration = SignedDuration::from_mins(10);
+
 /// A kubelet's reason for putting a resize off, and a message.
 type Postponed = (&'static str, String);
 
@@ -36,9 +39,9 @@ pub async fn follow(
     let is_live = !physical.is_finished() && physical.deletion_grace.is_none();
     let mut postponed = None;
     let sent = if is_live { send_changes(syncer, pod, physical, verdict, &mut postponed).await } else { Ok(false) };
-    if let Some(refusal) =
-        sent.as_ref().err().and_then(|error| error.downcast_ref::<ApiError>()).filter(|error| error.is_refusal())
-    {
+    let refusal =
+        sent.as_ref().err().and_then(|error| error.downcast_ref::<ApiError>()).filter(|error| error.is_refusal());
+    if let Some(refusal) = refusal {
         let message = format!("The worker refused a change: {}", refusal.message.replace(&physical.name, &pod.id.name));
         syncer.events.warning(pod.id.reference(), "FailedUpdatePod", &message);
     }
@@ -78,7 +81,9 @@ pub async fn follow(
         }
     }
     let renew_at = if physical.is_finished() { None } else { tokens::keep_fresh(syncer, pod).await? };
-    sent.map(|_| Next::around(deadline.into_iter().chain(renew_at).min()))
+    let retry_at = refusal.and_then(|_| now.checked_add(AFTER_REFUSAL).ok());
+    let next = Next::around([deadline, renew_at, retry_at].into_iter().flatten().min());
+    if retry_at.is_some() { Ok(next) } else { sent.map(|_| next) }
 }
 
 /// Says whether it sent anything.
@@ -123,7 +128,7 @@ async fn send_changes(
     if let Some(patch) = &changes {
         send(None, patch).await?;
     }
-    if let Some(patch) = &ephemeral {
+    if !ephemeral.is_empty() {
         let obstacles = try_join_all(pod.references.iter().map(|reference| copies::sync(syncer, reference))).await?;
         obstacles
             .into_iter()
@@ -131,9 +136,13 @@ async fn send_changes(
             .next()
             .map_or(Ok(()), |obstacle| Err(anyhow::Error::msg(obstacle)))
             .context("cannot add an ephemeral container")?;
-        send(Some("ephemeralcontainers"), patch).await?;
+        let mut failure = None;
+        for patch in &ephemeral {
+            failure = send(Some("ephemeralcontainers"), patch).await.err().or(failure);
+        }
+        failure.map_or(Ok(()), Err)?;
     }
-    Ok(deadline.is_some() || changes.is_some() || ephemeral.is_some())
+    Ok(deadline.is_some() || changes.is_some() || !ephemeral.is_empty())
 }
 
 /// Shrinking is always allowed. Growing needs an open vnode and room in its lease.

@@ -53,8 +53,7 @@ fn cause(
     if let Step::Evict(why) = lifecycle::next_step(pod, physical, verdict.standing, now) {
         return Some(why);
     }
-    // A lease worked out from old caches is no reason to kill.
-    let over = OverLease::on(syncer, &physical.node, verdict, now).filter(|_| syncer.link.is_up())?;
+    let over = OverLease::on(syncer, &physical.node, verdict, now)?;
     (over.due <= now && over.victims.contains(&pod.id.key()))
         .then_some("the node's lease has fallen below what its pods request")
 }

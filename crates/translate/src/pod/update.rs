@@ -92,11 +92,14 @@ pub fn deadline(pod: &VirtualPod, physical: &PhysicalPod, ends_at: Option<Timest
     is_earlier.then(|| json!({ "metadata": { "uid": physical.uid }, "spec": { "activeDeadlineSeconds": seconds } }))
 }
 
-/// The patch for the `ephemeralcontainers` subresource. Send it last: new containers may need new annotations.
-pub fn ephemeral(wanted: &Translated, physical: &PhysicalPod) -> Option<Value> {
+/// The patches for the `ephemeralcontainers` subresource. Send them last: new containers may need new annotations.
+///
+/// One for each, since a container that the worker refuses can never be removed, and would hold up all later ones.
+pub fn ephemeral(wanted: &Translated, physical: &PhysicalPod) -> Vec<Value> {
     let is_new = |container: &&Value| !physical.ephemeral_containers.iter().any(|name| container["name"] == **name);
-    let new: Vec<_> = json::items(&wanted.spec["ephemeralContainers"]).filter(is_new).collect();
-    (!new.is_empty()).then(|| json!({ "metadata": { "uid": physical.uid }, "spec": { "ephemeralContainers": new } }))
+    let add =
+        |container| json!({ "metadata": { "uid": physical.uid }, "spec": { "ephemeralContainers": [container] } });
+    json::items(&wanted.spec["ephemeralContainers"]).filter(is_new).map(add).collect()
 }
 
 fn image_part(container: &Value) -> String {
@@ -161,7 +164,7 @@ mod tests {
         );
         let (wanted, physical) = (translated(&same), running());
         assert_eq!(
-            [resize(&wanted, &physical), pod(&wanted, &physical, false), ephemeral(&wanted, &physical)],
+            [resize(&wanted, &physical), pod(&wanted, &physical, false), ephemeral(&wanted, &physical).pop()],
             [None, None, None]
         );
     }
@@ -180,7 +183,7 @@ mod tests {
         assert_eq!(patch["spec"], expected);
         let labels = &patch["metadata"]["labels"];
         assert_eq!((labels.get("old"), labels.get("new")), (Some(&Value::Null), Some(&json!("y"))));
-        let debug = &ephemeral(&wanted, &running()).unwrap()["spec"]["ephemeralContainers"][0];
+        let debug = &ephemeral(&wanted, &running())[0]["spec"]["ephemeralContainers"][0];
         assert_eq!(debug["envFrom"][0]["secretRef"]["name"], names::physical("team", "kubeocean-syncer"));
     }
 

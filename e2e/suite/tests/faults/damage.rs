@@ -89,8 +89,10 @@ fn watches_that_fall_silent_delay_a_reclaim_and_lose_nothing() {
                 if is_first { Fault::Silence } else { Fault::None }
             });
             world.kill(SYNCER);
-            world.take_record();
-            eventually!(world.record().iter().any(|(call, _)| call.is_list() && call.path.ends_with(POLICIES)));
+            let earlier = world.record().len();
+            eventually!(
+                world.record()[earlier..].iter().any(|(call, _)| call.is_list() && call.path.ends_with(POLICIES))
+            );
         }
     });
 }
@@ -137,5 +139,45 @@ fn what_is_deleted_by_hand_comes_back_unless_it_has_run() {
     COMPUTING.until("nodes", &FIRST.vnode("node2"), |vnode| stands_for(vnode) && vnode.is("Ready"));
     world.settle();
     assert_eq!(FIRST.made("pods").iter().map(Value::uid).collect::<Vec<_>>(), [kept.uid()]);
+    assert_eq!(crate::invariants::violations(&world.take_record()), [""; 0]);
+}
+
+#[test]
+fn a_reclaim_comes_although_no_vnode_can_record_it() {
+    let world = World::new();
+    world.bind();
+    let team = Namespace::new();
+    let physical = FIRST.physical(&team.run("app", VNODE, json!({})));
+    world
+        .inject(|call| if call.is_write() && call.path.contains("/nodes/") { Fault::Refuse(500) } else { Fault::None });
+    FIRST.set_policy(merged(life::closed(), yaml("gracefulReclaimPeriodSeconds: 2")));
+    WORKER.until("pods", &physical.key(), Value::is_null);
+    assert_eq!(COMPUTING.get("nodes", VNODE).taints().len(), 1);
+}
+
+#[test]
+#[ignore = "long"]
+fn nothing_starts_once_the_policies_cannot_be_watched() {
+    let world = World::new();
+    world.bind();
+    world.until_open();
+    world.inject(|call| {
+        if call.method == "GET" && call.path.ends_with(POLICIES) && call.is_watch() {
+            Fault::Refuse(500)
+        } else {
+            Fault::None
+        }
+    });
+    let listed = world.record().len();
+    world.kill(SYNCER);
+    eventually!(world.record()[listed..].iter().any(|(call, _)| call.is_list() && call.path.ends_with(POLICIES)));
+    world.inject(|call| if call.path.ends_with(POLICIES) { Fault::Refuse(500) } else { Fault::None });
+    COMPUTING.until("nodes", VNODE, |vnode| vnode.condition("Ready")["reason"] == "WorkerUnreachable");
+
+    FIRST.set_policy(life::closed());
+    let team = Namespace::new();
+    team.pod("late", VNODE, json!({ "nodeName": VNODE, "tolerations": [{ "operator": "Exists" }] }));
+    world.inject(|_| Fault::None);
+    team.event("late", "VnodeClosed");
     assert_eq!(crate::invariants::violations(&world.take_record()), [""; 0]);
 }

@@ -51,7 +51,7 @@ pub fn live(world: &World, what: &str, mut disturb: impl FnMut(&str)) {
 }
 
 /// A window that is hours away, and the same for every life.
-fn closed() -> Value {
+pub fn closed() -> Value {
     static START: OnceLock<Timestamp> = OnceLock::new();
     let minute =
         |hours| (*START.get_or_init(Timestamp::now) + SignedDuration::from_hours(hours)).strftime("%H:%M").to_string();

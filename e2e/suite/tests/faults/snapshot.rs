@@ -27,7 +27,8 @@ pub fn take(namespace: &str) -> Snapshot {
         add(kind, COMPUTING.list(kind, SYSTEM, "kubeocean.io/binding-uid"), |object| json!(object.name()));
     }
     add("vnode", FIRST.vnodes(), |vnode| {
-        let metadata = &vnode["metadata"];
+        let mut metadata = vnode["metadata"].clone();
+        metadata["annotations"].get_mut("kubeocean.io/over-lease-since").map(Value::take);
         json!([
             metadata["labels"],
             metadata["annotations"],
@@ -58,7 +59,11 @@ pub fn take(namespace: &str) -> Snapshot {
                 origin,
                 object["data"]["setting"],
                 object["status"]["phase"],
-                object["spec"]["nodeName"],
+                [
+                    &object["spec"]["nodeName"],
+                    &object["spec"]["terminationGracePeriodSeconds"],
+                    &object["spec"]["containers"][0]["resources"]
+                ],
                 object["ports"]
             ])
         });

@@ -4,10 +4,29 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{prelude::*, snapshot};
 
+/// Some fields show only on a new pod, or when the owner squeezes it.
+fn with_pods<T>(field: &str, team: &Namespace, owner: &Namespace, look: impl FnOnce() -> T) -> T {
+    if !["maxTerminationGraceSeconds", "evictOverLease", "enforceLimits"].contains(&field) {
+        return look();
+    }
+    let requests = |cpu: &str| {
+        yaml(&format!(
+            "{{terminationGracePeriodSeconds: 300, containers: [{{resources: {{requests: {{cpu: {cpu}, memory: 1Gi}}}}}}]}}"
+        ))
+    };
+    team.run("leased", VNODE, requests("1"));
+    owner.run("large", "node1", requests("6800m"));
+    let seen = look();
+    COMPUTING.remove("pods", &team.key("leased"));
+    WORKER.remove("pods", &owner.key("large"));
+    seen
+}
+
 #[test]
 #[ignore = "long"]
 fn setting_changing_and_unsetting_a_field_equals_applying_it_fresh() {
     let (world, team, start) = (World::new(), Namespace::new(), Timestamp::now());
+    let owner = Namespace::within(&WORKER);
     let window = |from: i64, to: i64| {
         let minute = |offset| (start + SignedDuration::from_mins(offset)).strftime("%H:%M").to_string();
         json!([{ "start": minute(from), "end": minute(to) }])
@@ -29,7 +48,7 @@ fn setting_changing_and_unsetting_a_field_equals_applying_it_fresh() {
         ("gracefulReclaimPeriodSeconds", closed, [json!(3600), json!(0)]),
         ("reclaimNoticeSeconds", open, [json!(86_400), json!(60)]),
         ("maxTerminationGraceSeconds", json!({}), [json!(1), json!(500)]),
-        ("evictOverLease", json!({}), [json!(true), json!(false)]),
+        ("evictOverLease", yaml("gracefulReclaimPeriodSeconds: 3600"), [json!(true), json!(false)]),
         ("enforceLimits", json!({}), [json!(true), json!(false)]),
     ];
     world.bind();
@@ -50,12 +69,14 @@ fn setting_changing_and_unsetting_a_field_equals_applying_it_fresh() {
             WORKER.remove(POLICIES, POLICY);
             eventually_eq!(FIRST.vnodes().len(), 0);
             apply(spec);
-            world.settle();
-            snapshot::take(&team.name)
+            with_pods(field, &team, &owner, || {
+                world.settle();
+                snapshot::take(&team.name)
+            })
         });
         for (spec, expected) in specs.iter().zip(&fresh) {
             apply(spec);
-            snapshot::expect(&spec.to_string(), &team.name, expected);
+            with_pods(field, &team, &owner, || snapshot::expect(&spec.to_string(), &team.name, expected));
         }
     }
 }

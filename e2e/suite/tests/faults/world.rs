@@ -34,6 +34,7 @@ struct Shared {
     record: Mutex<Vec<(Call, u16)>>,
     last_write: Mutex<Option<Instant>>,
     running: Mutex<HashMap<&'static str, Process>>,
+    panics: Mutex<Vec<&'static str>>,
     keeps_syncer: AtomicBool,
     is_over: AtomicBool,
 }
@@ -176,9 +177,12 @@ fn supervise(shared: &Shared, manager: &[String], syncer: &[String]) {
         let mut running = shared.running.lock();
         let wants_syncer = is_deployed && shared.keeps_syncer.load(Ordering::Relaxed);
         for (name, arguments, is_wanted) in [(MANAGER, manager, true), (SYNCER, syncer, wants_syncer)] {
+            let ending = running.get_mut(name).map(Process::ending);
+            // A server that cannot go on exits with 1. We remove those that we kill.
+            shared.panics.lock().extend(ending.flatten().filter(|code| *code != 1).map(|_| name));
             if !is_wanted {
                 running.remove(name);
-            } else if running.get_mut(name).is_none_or(|process| process.ending().is_some()) {
+            } else if ending != Some(None) {
                 running.insert(name, Process::start(name, &local::binary(), arguments));
             }
         }
@@ -192,5 +196,7 @@ impl Drop for World {
     fn drop(&mut self) {
         self.shared.is_over.store(true, Ordering::Relaxed);
         let _ = self.supervisor.take().map(JoinHandle::join);
+        let panics = self.shared.panics.lock();
+        assert!(panics.is_empty() || std::thread::panicking(), "these crashed by themselves: {panics:?}");
     }
 }

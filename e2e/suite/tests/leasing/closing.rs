@@ -15,6 +15,12 @@ pub fn window_ending(lead: i64) -> (Value, Timestamp) {
     (json!({ "timeWindows": [{ "start": minute(60), "end": minute(1) }] }), end)
 }
 
+/// Never early, and not so late that only a poll or a retry can have caught it. The benchmark says how late.
+#[track_caller]
+pub fn assert_on_time(actual: Timestamp, due: Timestamp) {
+    assert!((due..due + SignedDuration::from_secs(30)).contains(&actual), "due at {due}, but came at {actual}");
+}
+
 fn taints(vnode: &str) -> Vec<String> {
     COMPUTING.get("nodes", vnode).taints()
 }
@@ -61,7 +67,10 @@ fn at_a_real_window_edge_the_vnode_closes_and_after_the_period_it_is_emptied() {
     eventually!(taints(VNODE3).contains(&EVICTING.to_owned()));
     let evicted = ending(&team, "deaf");
     assert_eq!(evicted.condition("DisruptionTarget")["reason"], "LeaseReclaimed");
-    assert!(evicted.condition("DisruptionTarget")["lastTransitionTime"].time() >= end + SignedDuration::from_secs(10));
+    assert_on_time(
+        evicted.condition("DisruptionTarget")["lastTransitionTime"].time(),
+        end + SignedDuration::from_secs(10),
+    );
     eventually_eq!(SECOND.made("pods"), [Value::Null; 0]);
     assert_eq!(WORKER2.get(POLICIES, POLICY).phase(), "Inactive");
 
@@ -136,7 +145,7 @@ fn replacing_a_policy_kills_nothing_and_removing_it_evicts_after_a_minute() {
     WORKER.kubectl("label node node1 kubeocean.io/role-").succeeds();
     let evicted = ending(&team, "pod").condition("DisruptionTarget")["lastTransitionTime"].time();
     // Times in the API are whole seconds.
-    assert!(evicted >= withdrawn + SignedDuration::from_secs(59));
+    assert_on_time(evicted, withdrawn + SignedDuration::from_secs(59));
     COMPUTING.until("nodes", VNODE1, Value::is_null);
     assert_eq!(taints(VNODE2), [DEFAULT]);
 }

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    closing::{ending, stubborn, window_ending},
+    closing::{assert_on_time, ending, stubborn, window_ending},
     lending::cpu_limit,
     prelude::*,
 };
@@ -71,7 +71,7 @@ fn with_a_hard_deadline_the_worker_ends_pods_while_the_borrower_is_cut_off() {
     for pod in [&older, &newer] {
         let ended = WORKER2.until("pods", &SECOND.physical(pod).key(), |physical| physical.phase() == "Failed");
         assert_eq!(ended["status"]["reason"], "DeadlineExceeded");
-        assert!(Timestamp::now() >= end);
+        assert_on_time(ended["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"].time(), end);
     }
     drop(partition);
     for name in ["older", "newer"] {
@@ -95,7 +95,7 @@ fn over_the_lease_the_least_important_and_newest_go_after_the_period() {
     let disruption = ending(&team, "b-newer").condition("DisruptionTarget").clone();
     assert_contains(disruption["message"].text(), "lease has fallen");
     // Times in the API are whole seconds.
-    assert!(disruption["lastTransitionTime"].time() >= shrunk + SignedDuration::from_secs(4));
+    assert_on_time(disruption["lastTransitionTime"].time(), shrunk + SignedDuration::from_secs(4));
     COMPUTING
         .until("nodes", VNODE3, |vnode| vnode["metadata"]["annotations"]["kubeocean.io/over-lease-since"].is_null());
     [oldest, important, idle].iter().for_each(assert_undisturbed);

@@ -31,8 +31,11 @@ fn the_binary_alone_binds_inspects_diagnoses_and_unbinds() {
     kubeocean("bind --worker-context nowhere --cluster-id a").fails_with("only: computing, worker, worker2");
     kubeocean("bind --worker-context computing --cluster-id a").fails_with("one cluster");
 
+    let own = COMPUTING.create(&json!({ "kind": "Namespace", "metadata": { "name": SYSTEM } }));
     assert_contains(&bind("").succeeds(), "example-cluster is Ready");
     kubeocean("bind --worker-context worker2 --cluster-id cls-example").fails_with("another worker");
+    kubeocean("bind --worker-context worker --cluster-id rival").fails_with("already serves another");
+    kubeocean("unbind --worker-context worker2 --yes").fails_with("is not the worker of example-cluster");
     FIRST.until_ready();
     FIRST.until_open();
     let team = Namespace::new();
@@ -51,12 +54,17 @@ fn the_binary_alone_binds_inspects_diagnoses_and_unbinds() {
     let unbind = "unbind --worker-context worker --cluster-id cls-example";
     kubeocean(unbind).fails_with(&format!("stops these pods:\n  {}\n", pod.key()));
     assert_undisturbed(&pod);
+    assert_contains(&kubeocean("unbind --yes").succeeds(), "still valid");
+    kubeocean(unbind).fails_with("add --yes");
     kubeocean(&format!("{unbind} --yes")).succeeds();
     assert_eq!((FIRST.vnodes(), team.get("pods", "app")), (Vec::new(), Value::Null));
-    for (cluster, namespace) in [(&COMPUTING, SYSTEM), (&COMPUTING, "kubeocean-fake"), (&WORKER, MOUNT)] {
+    for (cluster, namespace) in [(&COMPUTING, "kubeocean-fake"), (&WORKER, MOUNT)] {
         cluster.until("namespaces", namespace, Value::is_null);
         assert_eq!(cluster.get("clusterroles", "kubeocean-syncer"), Value::Null);
     }
+    let kept = COMPUTING.get("namespaces", SYSTEM);
+    assert_eq!((kept.uid(), kept.phase()), (own.uid(), "Active"));
+    assert_eq!(COMPUTING.names("secrets", SYSTEM, ""), [""; 0]);
 }
 
 fn inspect() {

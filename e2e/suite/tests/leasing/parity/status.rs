@@ -58,4 +58,15 @@ fn each_refusal_of_the_worker_is_shown_until_it_is_lifted() {
 
     SECOND.chart("");
     assert_eq!(team.ready("plain")["status"]["message"], Value::Null);
+
+    for (name, privileged) in [("refused", true), ("allowed", false)] {
+        let debugger = json!({ "name": name, "image": IMAGE, "command": ["echo", name], "securityContext": { "privileged": privileged } });
+        COMPUTING.merge(
+            "pods",
+            &team.key("plain/ephemeralcontainers"),
+            json!({ "spec": { "ephemeralContainers": [debugger] } }),
+        );
+    }
+    assert_contains(&team.event("plain", "FailedUpdatePod"), "violates PodSecurity");
+    eventually_eq!(team.log("plain", "allowed"), "allowed\n");
 }
