@@ -5,8 +5,8 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/tools.sh"
 cd "$KUBEOCEAN_ROOT"
 
-STAGES=(lint unit lab demo leasing faults nodegroup skew)
-export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=dev KUBEOCEAN_LAB=$KUBEOCEAN_CACHE/test-$$
+STAGES=(lint unit leasing lab demo faults nodegroup skew)
+export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=dev
 # One set of features for every build, so that the dependencies are compiled once.
 CARGO_TEST=(cargo test --locked --workspace --all-features)
 
@@ -15,7 +15,7 @@ usage() {
 usage: hack/test.sh [--long] [STAGE...]
 
 Stages, all by default: ${STAGES[*]}
---long adds the slow tests. Stages that need real nodes, and so root, fail without them.
+--long adds the slow tests. Stages with real nodes need root.
 TEXT
 }
 
@@ -39,69 +39,84 @@ stage_unit() {
   promtool test rules e2e/monitoring/alerts-test.yaml
 }
 
+# leasing_tests FILTER...: they take turns by themselves, so each gets a thread.
+leasing_tests() {
+  need_programs curl script stty timeout md5sum
+  need_tools monitoring
+  e2e/lab/lab.sh run --workers 2 -- bash -c 'e2e/suite/load-images.sh && exec "$@"' - \
+    "${CARGO_TEST[@]}" --test leasing -- --test-threads 256 "${INCLUDE[@]}" "$@"
+}
+
+stage_leasing() { leasing_tests; }
+
 stage_lab() { e2e/lab/selftest.sh; }
 
 # With a cache of its own but for the tools, so that a demo that is running stays.
 stage_demo() (
-  local tools=$TOOLS options modes=("")
-  ((!LONG)) || modes+=(--simulated)
   need_tools control-plane
   KUBEOCEAN_CACHE=$(mktemp -d "$KUBEOCEAN_CACHE/demo-test-XXXX")
   trap 'hack/demo.sh down && rm -r "$KUBEOCEAN_CACHE"' EXIT
-  ln -s "$tools" "$KUBEOCEAN_CACHE/tools"
-  for options in "${modes[@]}"; do hack/demo.sh ${options:+"$options"}; done
+  ln -s "$TOOLS" "$KUBEOCEAN_CACHE/tools"
+  hack/demo.sh
+  ((!LONG)) || hack/demo.sh --simulated
 )
 
-# in_lab TEST FILTER...: with real nodes and two workers. Tests take turns by themselves, so each gets a thread.
-in_lab() {
-  local test=$1 options=(--test-threads 256 "${@:2}")
-  ((!LONG)) || options+=(--include-ignored)
-  "${CARGO_TEST[@]}" --test "$test" --no-run
-  hack/image.sh >/dev/null
-  e2e/lab/lab.sh run --workers 2 -- bash -c 'e2e/suite/load-images.sh && exec "$@"' - \
-    "${CARGO_TEST[@]}" --test "$test" -- "${options[@]}"
-}
-
-stage_leasing() {
-  need_programs curl script stty timeout
-  need_tools control-plane nodes monitoring
-  in_lab leasing
-}
-
 stage_faults() {
-  "${CARGO_TEST[@]}" --test faults --no-run
-  hack/image.sh >/dev/null
-  # shellcheck disable=SC2046 # no word unless it is the long run
-  e2e/lab/lab.sh run --simulated -- "${CARGO_TEST[@]}" --test faults -- --test-threads 1 --show-output \
-    $( ((!LONG)) || echo --include-ignored)
+  e2e/lab/lab.sh run --simulated -- "${CARGO_TEST[@]}" --test faults -- --test-threads 1 --show-output "${INCLUDE[@]}"
 }
 
 stage_nodegroup() { if ((LONG)); then e2e/suite/nodegroup.sh --long; else e2e/suite/nodegroup.sh; fi; }
 
-# The oldest Kubernetes that is tested against the newest, both ways round. Only in the long run.
+# The oldest Kubernetes that is tested against the newest, both ways round.
 stage_skew() {
   local oldest=1.29.4 newest=$KUBERNETES_VERSION
-  local cases=(tutorial_works_with_helm_4 parity::workloads parity::identity exec_carries a_port_is at_a_real_window_edge)
+  local cases=(with_helm_4 parity::workloads parity::identity exec_carries a_port_is at_a_real_window_edge)
   ((LONG)) || return 0
-  KUBERNETES_VERSION=$newest WORKER_KUBERNETES_VERSION=$oldest in_lab leasing "${cases[@]}"
-  KUBERNETES_VERSION=$oldest WORKER_KUBERNETES_VERSION=$newest in_lab leasing "${cases[@]}"
+  KUBERNETES_VERSION=$newest WORKER_KUBERNETES_VERSION=$oldest leasing_tests "${cases[@]}"
+  KUBERNETES_VERSION=$oldest WORKER_KUBERNETES_VERSION=$newest leasing_tests "${cases[@]}"
 }
 
-LONG=0 chosen=()
+# Runs those of the given stages that were chosen.
+run_stages() {
+  local stage started
+  for stage; do
+    [[ " ${CHOSEN[*]} " == *" $stage "* ]] || continue
+    progress "Stage $stage"
+    started=$SECONDS
+    KUBEOCEAN_LAB=$KUBEOCEAN_CACHE/test-$$-$stage "stage_$stage"
+    progress "Stage $stage passed in $((SECONDS - started)) s"
+  done
+}
+
+# The stages with labs mostly wait, so they run in two lanes. Everything is built before, so that neither lane builds.
+run_labs() {
+  local lane status=0
+  progress "Building the tests and the image"
+  "${CARGO_TEST[@]}" --no-run
+  hack/image.sh >/dev/null
+  run_stages leasing &
+  lane=$!
+  run_stages lab demo faults nodegroup skew &
+  # Both, even after a failure, so that each removes its lab.
+  wait $! || status=1
+  wait "$lane" || status=1
+  return $status
+}
+
+LONG=0 INCLUDE=() CHOSEN=()
 for argument; do
-  case $argument in
-    --long) LONG=1 ;;
-    -h | --help) usage && exit ;;
-    *) [[ " ${STAGES[*]} " == *" $argument "* ]] || { usage >&2 && exit 2; } && chosen+=("$argument") ;;
-  esac
+  if [[ $argument == --long ]]; then
+    LONG=1 INCLUDE=(--include-ignored)
+  elif [[ " ${STAGES[*]} " == *" $argument "* ]]; then
+    CHOSEN+=("$argument")
+  else
+    usage
+    case $argument in -h | --help) exit 0 ;; *) exit 2 ;; esac
+  fi
 done
-((${#chosen[@]} > 0)) || chosen=("${STAGES[@]}")
+((${#CHOSEN[@]} > 0)) || CHOSEN=("${STAGES[@]}")
 
 need_programs cargo cc
-for stage in "${chosen[@]}"; do
-  progress "Stage $stage"
-  started=$SECONDS
-  "stage_$stage"
-  progress "Stage $stage passed in $((SECONDS - started)) s"
-done
+run_stages lint unit
+if [[ ! "${CHOSEN[*]}" =~ ^((lint|unit) ?)+$ ]]; then run_labs; fi
 progress "All passed in $SECONDS s"

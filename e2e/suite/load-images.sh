@@ -20,4 +20,4 @@ for loader in /lib*/ld-linux*.so.*; do
 done
 write_image_archive "$scratch/kubectl.tar" "$scratch/root" '{"Env":["PATH=/bin"]}' localhost/kubectl:lab
 e2e/lab/lab.sh load "$scratch/kubectl.tar"
-e2e/lab/lab.sh load "$(hack/image.sh)"
+e2e/lab/lab.sh load "$(hack/image.sh "$scratch/kubeocean.tar")"

@@ -35,7 +35,7 @@ fn setting_changing_and_unsetting_a_field_equals_applying_it_fresh() {
     let (open, closed) = (json!({ "timeWindows": window(-90, 210) }), json!({ "timeWindows": window(90, 210) }));
     let fields = [
         ("timeWindows", json!({}), [window(-90, 210), window(90, 210)]),
-        ("timeZone", open.clone(), [json!("Etc/GMT-1"), json!("Mars/Olympus")]),
+        ("timeZone", open.clone(), [json!("Etc/GMT-1"), json!("Etc/GMT+6")]),
         ("nodeSelector", json!({}), [only("node1"), only("node2")]),
         ("scope", json!({}), [json!("Node"), json!("Cluster")]),
         (

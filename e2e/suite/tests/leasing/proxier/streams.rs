@@ -183,6 +183,7 @@ fn a_head_that_is_too_large_is_refused() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_proxier_can_have_fewer_streams_and_an_open_metrics_port() {
     let _turn = turns::own_all();
     reconfigure("--set proxier.extraArgs={--max-streams=1},proxier.openMetrics=true", "--max-streams=1");
