@@ -54,11 +54,12 @@ stage_lab() { e2e/lab/selftest.sh; }
 # With a cache of its own but for the tools, so that a demo that is running stays.
 stage_demo() (
   need_tools control-plane
-  KUBEOCEAN_CACHE=$(mktemp -d "$KUBEOCEAN_CACHE/demo-test-XXXX")
-  trap 'hack/demo.sh down && rm -r "$KUBEOCEAN_CACHE"' EXIT
-  ln -s "$TOOLS" "$KUBEOCEAN_CACHE/tools"
-  hack/demo.sh
-  ((!LONG)) || hack/demo.sh --simulated
+  demo() { env "KUBEOCEAN_CACHE=$KUBEOCEAN_LAB" hack/demo.sh "$@"; }
+  mkdir "$KUBEOCEAN_LAB"
+  trap 'demo down && rm -r "$KUBEOCEAN_LAB"' EXIT
+  ln -s "$TOOLS" "$KUBEOCEAN_LAB/tools"
+  demo
+  ((!LONG)) || demo --simulated
 )
 
 stage_faults() {

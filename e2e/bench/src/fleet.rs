@@ -57,7 +57,7 @@ impl Fleet {
         local::install_without_pods();
         FIRST.chart("");
         counters::start_counting();
-        // The manager probes with another account, so that its calls are not counted as the syncer's.
+        // The manager and the proxier use another account, so that their calls are not counted as the syncer's.
         FIRST.store_secret("kubeconfig", &std::fs::read_to_string(WORKER.file("admin.kubeconfig")).unwrap());
         let manager = start_server("manager", &local::template_flags());
         COMPUTING.create(&FIRST.binding_with(json!({ "nodeSelector": null })));
@@ -65,8 +65,11 @@ impl Fleet {
         FIRST.set_policy(json!({ "resourceLimits": null }));
 
         let binding = format!("--cluster-binding-name={}", FIRST.binding);
-        let proxier =
-            start_server("proxier", &[binding, "--pod-ip=127.0.0.1".to_owned(), "--listen-port=0".to_owned()]);
+        let credential = format!("--worker-kubeconfig={}", WORKER.file("admin.kubeconfig").display());
+        let proxier = start_server(
+            "proxier",
+            &[binding, credential, "--pod-ip=127.0.0.1".to_owned(), "--listen-port=0".to_owned()],
+        );
         let (computing, worker) = (Bare::of(&COMPUTING), Bare::of(&WORKER));
         for (cluster, namespace) in [(&COMPUTING, TEAM), (&WORKER, "owner"), (&WORKER, "bare")] {
             cluster.create(&json!({ "kind": "Namespace", "metadata": { "name": namespace } }));
