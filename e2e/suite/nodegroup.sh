@@ -5,12 +5,9 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/../../hack/tools.sh"
 cd "$KUBEOCEAN_ROOT"
 
-# One set of features for every build, so that the dependencies are compiled once.
-CARGO_TEST=(cargo test --locked --workspace --all-features --test nodegroup)
+usage() { echo "usage: e2e/suite/nodegroup.sh [--long]    (--long adds Ironic and an outage)"; }
 
-usage() { echo "usage: e2e/suite/nodegroup.sh [--long]    (--long adds the tests against Ironic)"; }
-
-# in_lab IMAGE TEST_OPTION...
+# in_lab IMAGE TESTS TEST_OPTION...
 in_lab() {
   local layer
   e2e/lab/lab.sh load "$1"
@@ -20,8 +17,8 @@ in_lab() {
   tar -xOf "$1" "$layer" | tar -xC "$KUBEOCEAN_LAB" --wildcards '*kubeocean'
   export KUBEOCEAN_BINARY=$KUBEOCEAN_LAB/kubeocean
   # Most of a test is waiting, so all run at once, but for those that disturb the controller.
-  "${CARGO_TEST[@]}" -- --test-threads 64 --skip alone:: "${@:2}"
-  "${CARGO_TEST[@]}" -- --test-threads 1 alone:: "${@:2}"
+  "$2" --test-threads 64 --skip alone:: "${@:3}"
+  "$2" --test-threads 1 alone:: "${@:3}"
 }
 
 options=() tools=(control-plane nodes hosts validators)
@@ -36,6 +33,7 @@ esac
 export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=${KUBEOCEAN_PROFILE:-dev} KUBEOCEAN_LAB=${KUBEOCEAN_LAB:-$KUBEOCEAN_CACHE/test-$$}
 need_programs cargo cc
 need_tools "${tools[@]}"
-"${CARGO_TEST[@]}" --no-run
+# One set of features for every build, so that the dependencies are compiled once.
+tests=$(built_binary test --locked --workspace --all-features --test nodegroup --no-run)
 image=$(hack/image.sh)
-exec e2e/lab/lab.sh run -- bash e2e/suite/nodegroup.sh --in-lab "$image" "${options[@]}"
+exec e2e/lab/lab.sh run -- bash e2e/suite/nodegroup.sh --in-lab "$image" "$tests" "${options[@]}"
