@@ -24,7 +24,7 @@ use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::Sub
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Server")]
 pub struct ServerOptions {
-    /// The computing cluster's kubeconfig [default: KUBECONFIG, else the pod's ServiceAccount]
+    /// The kubeconfig of the server's own cluster [default: KUBECONFIG, else the pod's ServiceAccount]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The namespace that kubeocean is installed in [default: the kubeconfig's, or the pod's]

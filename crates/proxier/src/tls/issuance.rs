@@ -31,11 +31,15 @@ pub async fn keep_issued(proxier: &Proxier) {
     let (mut expires, mut retry) = (None, FIRST_RETRY);
     loop {
         let mut issuing = Box::pin(timeout(REQUEST_LIFE, obtain(proxier)));
-        let outcome = match timeout(PATIENCE, &mut issuing).await {
-            Ok(outcome) => outcome,
-            Err(_) => {
+        let mut reported = None;
+        let outcome = loop {
+            if let Ok(outcome) = timeout(PATIENCE, &mut issuing).await {
+                break outcome;
+            }
+            // Meanwhile a Secret may be supplied, or the last certificate expire.
+            let serving = Some((proxier.tls.identity().1, expires.is_some_and(|expires| Timestamp::now() < expires)));
+            if std::mem::replace(&mut reported, serving) != serving {
                 fall_back(proxier, expires, &format!("the signer {SERVING_SIGNER} has issued nothing")).await;
-                issuing.await
             }
         };
         match outcome {
