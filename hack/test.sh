@@ -95,12 +95,15 @@ run_labs() {
   progress "Building the tests and the image"
   "${CARGO_TEST[@]}" --no-run
   hack/image.sh >/dev/null
-  run_stages leasing &
-  lane=$!
-  run_stages lab demo faults nodegroup skew &
-  # Both, even after a failure, so that each removes its lab.
-  wait $! || status=1
-  wait "$lane" || status=1
+  # In process groups of their own, where signals are not ignored, and by which an interruption reaches their labs.
+  set -m
+  run_stages leasing </dev/null &
+  LANES=($!)
+  run_stages lab demo faults nodegroup skew </dev/null &
+  LANES+=($!)
+  set +m
+  trap 'kill -- "${LANES[@]/#/-}" 2>/dev/null; exit 130' HUP INT TERM
+  for lane in "${LANES[@]}"; do wait "$lane" || status=1; done
   return $status
 }
 

@@ -72,9 +72,9 @@ start_control_plane() {
 node_is_usable() {
   local state
   state=$(cluster_kubectl "$1" get node "$2" \
-    -o 'jsonpath=Ready={.status.conditions[?(@.type=="Ready")].status} taints={.spec.taints[*].key}') || return
+    -o 'jsonpath=Ready={.status.conditions[?(@.type=="Ready")].status} taints={.spec.taints[*].key} {.status.nodeInfo.kubeletVersion}') || return
   echo "$state"
-  [[ $state == "Ready=True taints=" ]]
+  [[ $state == "Ready=True taints= v$KUBERNETES_VERSION" ]]
 }
 
 wait_until_usable() {

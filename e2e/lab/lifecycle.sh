@@ -8,7 +8,10 @@ need_lab_tools() {
 
 # Puts a cluster's own Kubernetes first on PATH.
 use_version_of() {
-  [[ $1 == computing ]] || KUBERNETES_VERSION=$WORKER_KUBERNETES_VERSION use_kubernetes
+  [[ $1 == computing ]] || KUBERNETES_VERSION=$WORKER_KUBERNETES_VERSION
+  use_kubernetes
+  # It may have been on PATH already, behind another version.
+  PATH=$TOOLS/kubernetes-server-$KUBERNETES_VERSION/bin:$PATH
 }
 
 check_folder_is_free() {
