@@ -82,7 +82,7 @@ containers:
 {{/* The Deployments that the manager completes for each binding. */}}
 {{- define "kubeocean.syncerTemplate" -}}
 {{- $syncer := .Values.syncer -}}
-{{- $args := list (print "--cluster-domain=" .Values.clusterDomain) (print "--leader-elect=" $syncer.leaderElection.enabled) -}}
+{{- $args := list (print "--cluster-domain=" (trimSuffix "." .Values.clusterDomain)) (print "--leader-elect=" $syncer.leaderElection.enabled) -}}
 {{- range $side, $client := $syncer.kubeClient -}}
 {{- $args = concat $args (list (printf "--%s-client-qps=%v" $side $client.qps) (printf "--%s-client-burst=%d" $side (int $client.burst))) -}}
 {{- end -}}
@@ -103,7 +103,7 @@ spec:
 
 {{- define "kubeocean.proxierTemplate" -}}
 {{- $proxier := .Values.proxier -}}
-{{- $args := list (print "--cluster-domain=" .Values.clusterDomain) (printf "--listen-port=%d" (int $proxier.listenPort)) -}}
+{{- $args := list (print "--cluster-domain=" (trimSuffix "." .Values.clusterDomain)) (printf "--listen-port=%d" (int $proxier.listenPort)) -}}
 {{- $args = concat $args (list (print "--metrics-enabled=" $proxier.metrics.collection.enabled) "--tls-fallback-dir=/etc/kubeocean/tls") -}}
 {{- $ports := list (dict "name" "kubelet-api" "containerPort" (int $proxier.listenPort)) -}}
 {{- $secret := dict "secretName" (default "kubeocean-proxier-tls" $proxier.tls.secretName) "optional" true -}}
