@@ -24,7 +24,7 @@ stage_lint() {
   need_tools lint
   cargo fmt --all --check
   cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
-  mapfile -t scripts < <(find hack e2e examples .ci -type f \( -name '*.sh' -o -name run \))
+  mapfile -t scripts < <(find crates e2e examples hack .ci -type f \( -name '*.sh' -o -name run \))
   shellcheck --external-sources "${scripts[@]}"
   hack/generate.sh --check
   for chart in charts/*; do

@@ -65,6 +65,10 @@ fn follow_the_tutorial(helm: &str) {
     let greeting = format!("Hello from {} on {}\n", pod.name(), pod["spec"]["nodeName"].text());
     assert_eq!(team.kubectl("logs job/hello").succeeds(), greeting);
     assert_eq!(FIRST.vnode(FIRST.physical(&pod)["spec"]["nodeName"].text()), pod["spec"]["nodeName"]);
+    // A release keeps the way of applying that it was installed with, and the other tests expect Helm 4's.
+    if helm != FIRST.helm {
+        uninstall(helm);
+    }
 }
 
 #[test]

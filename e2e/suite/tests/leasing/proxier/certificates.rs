@@ -60,9 +60,9 @@ fn the_manager_approves_a_proxiers_own_address_and_no_other() {
 fn where_nothing_is_issued_a_self_signed_or_supplied_certificate_is_served() {
     let _turn = turns::own_all();
     // Without the right to approve, requests stay unanswered, as on a cluster whose signer is off.
-    let mut role = COMPUTING.get("clusterroles", "kubeocean-manager");
-    role["rules"].as_array_mut().unwrap().retain(|rule| rule["verbs"] != json!(["approve"]));
-    COMPUTING.kubectl("replace --field-manager helm -f -").input(role.to_string()).succeeds();
+    let rules = COMPUTING.get("clusterroles", "kubeocean-manager")["rules"].clone();
+    let grant = |rules: Value| COMPUTING.patch("clusterroles", "kubeocean-manager", json!({ "rules": rules }));
+    grant(rules.items().iter().filter(|rule| rule["verbs"] != json!(["approve"])).cloned().collect());
     COMPUTING.kubectl(&format!("-n {SYSTEM} delete pod -l app.kubernetes.io/component=proxier")).succeeds();
     assert_contains(until_served("SelfSigned")["message"].text(), "proxier.tls.secretName");
     SECOND.until_ready();
@@ -75,7 +75,7 @@ fn where_nothing_is_issued_a_self_signed_or_supplied_certificate_is_served() {
     until_served("Supplied");
 
     COMPUTING.remove("secrets", &format!("{SYSTEM}/kubeocean-proxier-tls"));
-    install::computing_chart("--force-conflicts");
+    grant(rules);
     until_served("Issued");
 }
 
