@@ -5,7 +5,7 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/tools.sh"
 cd "$KUBEOCEAN_ROOT"
 
-STAGES=(lint unit leasing lab demo faults nodegroup skew)
+STAGES=(lint unit leasing lab demo faults nodegroup skew release)
 export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=dev
 # One set of features for every build, so that the dependencies are compiled once.
 CARGO_TEST=(cargo test --locked --workspace --all-features)
@@ -77,6 +77,22 @@ stage_skew() {
   KUBERNETES_VERSION=$oldest WORKER_KUBERNETES_VERSION=$newest leasing_tests "${cases[@]}"
 }
 
+# Both ways of getting the binary, tried away from the checkout. `cargo install` sees only what is committed.
+stage_release() (
+  local binary chart
+  ((LONG)) || return 0
+  need_tools lint
+  mkdir "$KUBEOCEAN_LAB"
+  trap 'rm -r "$KUBEOCEAN_LAB"' EXIT
+  tar -xzf "$(hack/release.sh "$KUBEOCEAN_LAB")" -C "$KUBEOCEAN_LAB" --strip-components 1
+  cargo install --locked --debug --git "file://$PWD" --root "$KUBEOCEAN_LAB" --target-dir "${CARGO_TARGET_DIR:-target}" kubeocean
+  cd "$KUBEOCEAN_LAB"
+  for binary in ./kubeocean bin/kubeocean; do
+    [[ $($binary policy preview -f examples/policy.yaml --at 2027-01-02) == *"closes Mon 2027-01-04 08:01"* ]]
+  done
+  for chart in charts/*.tgz; do helm template "$chart" >/dev/null; done
+)
+
 # Runs those of the given stages that were chosen.
 run_stages() {
   local stage started
@@ -122,5 +138,6 @@ done
 
 need_programs cargo cc
 run_stages lint unit
-if [[ ! "${CHOSEN[*]}" =~ ^((lint|unit) ?)+$ ]]; then run_labs; fi
+if [[ ! "${CHOSEN[*]}" =~ ^((lint|unit|release) ?)+$ ]]; then run_labs; fi
+run_stages release
 progress "All passed in $SECONDS s"

@@ -159,7 +159,9 @@ fn a_slow_reader_holds_back_the_writer_and_a_departed_one_frees_its_stream() {
     team.run("app", VNODE3, json!({}));
     let proxier = serving(&SECOND, VNODE3);
     let write = "i=0; while head -c 1000000 /dev/zero; do i=$((i + 1)); echo $i >> /tmp/megabytes; done";
-    let unread = [team.kubectl("exec app -- sh -c").arg(write).start(), team.kubectl("logs -f app").start()];
+    // With WebSocket the API server would hide the client's departure: it goes on reading, and throws the output away.
+    let exec = team.kubectl("exec app -- sh -c").arg(write).env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", "false");
+    let unread = [exec.start(), team.kubectl("logs -f app").start()];
 
     let stalled = "until [ -s /tmp/megabytes ]; do sleep 0.2; done; \
                    for i in $(seq 30); do a=$(tail -1 /tmp/megabytes); sleep 2; [ $a = $(tail -1 /tmp/megabytes) ] && break; done; echo $a";
