@@ -160,6 +160,16 @@ impl<T: PartialEq> Cache<T> {
         Ok(value)
     }
 
+    /// Drops a value whose object we have just deleted, unless it has been replaced meanwhile.
+    ///
+    /// The answer to such a delete has no version to absorb. Until the watch caught up, the delete would be repeated.
+    pub fn forget(&self, key: &str, is_deleted: impl FnOnce(&T) -> bool) {
+        if self.get(key).is_some_and(|present| is_deleted(&present)) {
+            let change = self.store.write().forget(key);
+            self.announce(change);
+        }
+    }
+
     /// Keeps the cache current. Never returns.
     pub async fn follow(&self) {
         loop {

@@ -97,6 +97,11 @@ impl Objects {
         &self.resource.plural
     }
 
+    /// The cache key of the object with this name.
+    pub fn key(&self, name: &str) -> String {
+        self.namespace.as_ref().map_or_else(|| name.to_owned(), |namespace| format!("{namespace}/{name}"))
+    }
+
     pub(crate) fn path(&self) -> String {
         Object::url_path(&self.resource, self.namespace.as_deref())
     }
@@ -260,8 +265,7 @@ impl Objects {
     }
 
     pub(crate) fn failure(&self, verb: &str, name: &str, message: String) -> ApiError {
-        let namespace = self.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
-        let action = format!("{verb} {} {namespace}{name}", self.plural()).trim_end().to_owned();
+        let action = format!("{verb} {} {}", self.plural(), self.key(name)).trim_end().to_owned();
         ApiError { action, code: None, message, retry_after: Duration::ZERO }
     }
 }

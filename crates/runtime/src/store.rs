@@ -95,6 +95,10 @@ impl<T: PartialEq> Store<T> {
         if is_news { self.put(key, version, value) } else { None }
     }
 
+    pub fn forget(&mut self, key: &str) -> Option<Change<T>> {
+        self.put(key, 0, None)
+    }
+
     fn holds_newer(&self, key: &str, version: u64) -> bool {
         self.entries.get(key).is_some_and(|entry| entry.version > version)
     }

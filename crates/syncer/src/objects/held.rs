@@ -77,8 +77,9 @@ pub async fn write(cache: &Cache<Held>, present: Option<&Held>, object: Value) -
 }
 
 pub async fn remove(cache: &Cache<Held>, held: &Held) -> Result<(), ApiError> {
-    if !held.is_deleting {
-        cache.absorb(cache.objects().delete(&held.name, &held.uid, DeleteParams::default())).await?;
+    let deletion = cache.objects().delete(&held.name, &held.uid, DeleteParams::default());
+    if !held.is_deleting && cache.absorb(deletion).await?.is_none() {
+        cache.forget(&cache.objects().key(&held.name), |present| present.uid == held.uid);
     }
     Ok(())
 }

@@ -56,7 +56,7 @@ fn at_a_real_window_edge_the_vnode_closes_and_after_the_period_it_is_emptied() {
     stubborn(&team, "deaf", VNODE3, deaf);
     assert_contains(&team.event("deaf", "GraceCut"), "from 3600 to 2");
 
-    let (window, end) = window_ending(5);
+    let (window, end) = window_ending(15);
     SECOND.set_policy(merged(window, yaml("{gracefulReclaimPeriodSeconds: 10, maxTerminationGraceSeconds: 2}")));
     WORKER2.until(POLICIES, POLICY, |policy| policy["status"]["nextTransitionTime"] == end.to_string());
     eventually_eq!(taints(VNODE3), [CLOSED, DEFAULT]);
