@@ -46,15 +46,11 @@ impl Owned {
     }
 }
 
-fn key(manager: &Manager, name: &str) -> String {
-    format!("{}/{name}", manager.client.default_namespace())
-}
-
 /// The UID of the binding whose servers run under this binding's clusterID.
 pub fn holder_of_cluster_id(manager: &Manager, binding: &Binding) -> Option<String> {
     manager
         .credentials
-        .get(&key(manager, &manifests::credential_name(binding)))
+        .get(&manager.credentials.objects().key(&manifests::credential_name(binding)))
         .map(|secret| secret.binding_uid.clone())
 }
 
@@ -81,7 +77,7 @@ pub async fn ensure_all(manager: &Manager, binding: &Binding, credential: &Crede
 async fn ensure(manager: &Manager, cache: &Cache<Owned>, binding: &Binding, manifest: &Value) -> Result<(), Problem> {
     let failed = |error: ApiError| Problem::new("DeploymentFailed", error);
     let (name, sent) = (json::text(&manifest["metadata"]["name"]), fingerprint(manifest.to_string()));
-    let is_anothers = match cache.get(&key(manager, name)) {
+    let is_anothers = match cache.get(&cache.objects().key(name)) {
         Some(present) if manager.applied.lock().get(&present.uid) == Some(&(present.digest.clone(), sent.clone())) => {
             return Ok(());
         }
@@ -92,7 +88,8 @@ async fn ensure(manager: &Manager, cache: &Cache<Owned>, binding: &Binding, mani
         }
     };
     if is_anothers {
-        let message = format!("{} {} exists and is not this binding's", cache.objects().plural(), key(manager, name));
+        let message =
+            format!("{} {} exists and is not this binding's", cache.objects().plural(), cache.objects().key(name));
         return Err(Problem::new("NameTaken", message));
     }
     if let Some(applied) = cache.absorb(cache.objects().apply(name, manifest)).await.map_err(failed)? {

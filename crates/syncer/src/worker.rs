@@ -205,9 +205,4 @@ impl Worker {
     pub fn mounted_pods(&self) -> Objects {
         self.pods.objects().within(&self.mount_namespace)
     }
-
-    /// A cache key in the mount namespace.
-    pub fn key(&self, name: &str) -> String {
-        format!("{}/{name}", self.mount_namespace)
-    }
 }

@@ -172,18 +172,15 @@ impl Step {
         if !self.dry_run {
             progress(&format!("Installing {} at {}", chart.name(), cluster.server));
         }
-        let mut objects = Vec::new();
-        for object in chart.objects(image)? {
+        let mut objects = chart.objects(image)?;
+        for object in objects.iter_mut().filter(|object| object["kind"] == "Namespace") {
             // A namespace that someone else made stays theirs, so that `unbind` never deletes it.
-            let name = json::text(&object["metadata"]["name"]);
-            let present = if object["kind"] == "Namespace" { cluster.get::<Namespace>("", name).await? } else { None };
-            let mut object = object.clone();
+            let present = cluster.get::<Namespace>("", json::text(&object["metadata"]["name"])).await?;
             if present.is_some_and(|present| {
                 !present.annotations().contains_key(MADE_BY_BIND) && present.metadata.deletion_timestamp.is_none()
             }) {
                 json::take(&mut object["metadata"]["annotations"], MADE_BY_BIND);
             }
-            objects.push(object);
         }
         // Under Helm's name, or a later `helm upgrade` would meet conflicts.
         self.apply(cluster, &objects, "helm").await

@@ -1,19 +1,16 @@
 //! Files as editors and Windows save them.
 
+use kubeocean_runtime::credential::decode_text;
+
 /// Leaves room for the join within the megabyte that Ironic accepts.
 const LARGEST: usize = 512 * 1024;
 
 /// UTF-8 with or without a byte order mark, or the UTF-16 that Windows PowerShell writes. An error says what it is instead.
 pub fn decode(file: &[u8]) -> Result<String, &'static str> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
     let text = match file {
         _ if file.len() > LARGEST => return Err("is larger than 512 KiB"),
         [0x1f, 0x8b, ..] => return Err("is compressed: store it as plain text"),
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+        _ => decode_text(file),
     };
     match text.filter(|text| !text.contains('\0')) {
         None => Err("is not UTF-8 text"),

@@ -42,7 +42,7 @@ pub async fn sync(syncer: &Syncer, source: &Reference) -> anyhow::Result<Obstacl
 
 pub(super) async fn sync_content(syncer: &Syncer, source: &Reference, cache: &Cache<Held>) -> anyhow::Result<Obstacle> {
     let _turn = syncer.sources.turn(source).await;
-    let present = cache.get(&syncer.worker.key(&source.physical_name()));
+    let present = cache.get(&cache.objects().key(&source.physical_name()));
     if present.as_ref().is_some_and(|present| !present.is_copy_of(source)) {
         return Ok(Some(name_taken(source)));
     }

@@ -9,10 +9,10 @@ use crate::{computing::NeededService, state::Syncer};
 const MIRROR_API_PORT: u64 = 443;
 
 pub fn routes(syncer: &Syncer) -> Result<Routes, String> {
+    let services = &syncer.worker.services;
     let address = |service: &NeededService| {
-        let mirror = || {
-            syncer.worker.services.get(&syncer.worker.key(service.mirrored.mirror)).map(|address| address.to_string())
-        };
+        let mirror =
+            || services.get(&services.objects().key(service.mirrored.mirror)).map(|address| address.to_string());
         service.intranet.only().map(|intranet| intranet.0.clone()).or_else(mirror).ok_or_else(|| {
             format!(
                 "The worker has no Service {}: its owner must upgrade the kubeocean-worker chart",
@@ -39,7 +39,7 @@ pub async fn reconcile(syncer: &Syncer) -> anyhow::Result<Next> {
 
 async fn sync_slice(syncer: &Syncer, service: &NeededService) -> anyhow::Result<()> {
     let (settings, slices, name) = (syncer.settings(), &syncer.worker.slices, service.mirrored.mirror);
-    let key = syncer.worker.key(name);
+    let key = slices.objects().key(name);
     match (slices.get(&key), syncer.anchor(), syncer.worker.services.get(&key)) {
         (Some(present), ..) if settings.is_unbinding => {
             _ = slices.objects().delete(name, &present.0, DeleteParams::default()).await?

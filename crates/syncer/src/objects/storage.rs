@@ -30,7 +30,7 @@ pub async fn sync(syncer: &Syncer, claim: &Reference) -> anyhow::Result<Obstacle
 
 async fn sync_pair(syncer: &Syncer, claim: &Reference) -> anyhow::Result<Obstacle> {
     let (_turn, worker) = (syncer.sources.turn(claim).await, &syncer.worker);
-    let claim_copy = worker.claims.get(&worker.key(&claim.physical_name()));
+    let claim_copy = worker.claims.get(&worker.claims.objects().key(&claim.physical_name()));
     if claim_copy.as_ref().is_some_and(|copy| !copy.is_copy_of(claim)) {
         return Ok(Some(copies::name_taken(claim)));
     }

@@ -29,7 +29,8 @@ pub async fn relay(syncer: &Syncer) {
 async fn retell(syncer: &Syncer, event: Object) {
     let about = &event.data["involvedObject"];
     let find = || {
-        let physical = syncer.worker.pods.get(&syncer.worker.key(json::text(&about["name"])))?.leased()?.clone();
+        let physical =
+            syncer.worker.pods.get(&syncer.worker.mounted_pods().key(json::text(&about["name"])))?.leased()?.clone();
         let pod = syncer
             .computing
             .pods

@@ -18,7 +18,7 @@ pub async fn keep_fresh(syncer: &Syncer, pod: &VirtualPod) -> anyhow::Result<Opt
     let (secrets, Some(anchor)) = (&syncer.worker.secrets, syncer.anchor()) else { return Ok(None) };
     let mut next = None;
     for volume in tokens::needed_by(pod) {
-        let (now, present) = (Timestamp::now(), secrets.get(&syncer.worker.key(&volume.secret)));
+        let (now, present) = (Timestamp::now(), secrets.get(&secrets.objects().key(&volume.secret)));
         match present.as_ref().map(|present| &present.purpose) {
             Some(Purpose::Tokens { of, renew_at }) if *of == pod.id && now < *renew_at => {
                 next = next.into_iter().chain([*renew_at]).min();
