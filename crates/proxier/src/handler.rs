@@ -36,7 +36,7 @@ pub async fn handle(
         (Route::Metrics(report), Some(vnode)) => metrics::serve(proxier, &vnode, report).await,
         (Route::Pods, Some(vnode)) => {
             let pods = proxier.pods.find(&vnode.name);
-            let items = pods.iter().map(|pod| &*pod.json).collect::<Vec<_>>().join(",");
+            let items = pods.iter().map(|pod| pod.json.text()).collect::<Vec<_>>().join(",");
             let list = format!(r#"{{"kind":"PodList","apiVersion":"v1","metadata":{{}},"items":[{items}]}}"#);
             Ok((JSON, list).into_response())
         }

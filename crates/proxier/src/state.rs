@@ -2,11 +2,12 @@
 
 use futures::join;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::Client;
+use kube::{Client, api::ObjectMeta};
 use kubeocean_api::keys::label;
 use kubeocean_runtime::{Binding, Cache, Object, Objects, credential::Credential, server::Server};
-use kubeocean_translate::{json, names, node::Vnode, pod::PhysicalPod};
-use serde_json::json;
+use kubeocean_translate::{compact::Compact, json, names, node::Vnode, pod::PhysicalPod};
+use serde::Serialize;
+use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::{
@@ -46,17 +47,25 @@ pub struct ServedVnode {
     address: Option<String>,
 }
 
-/// A virtual pod as `/pods` shows it. Text, because a parsed pod takes ten times the memory.
+/// A virtual pod as `/pods` shows it.
 #[derive(PartialEq)]
 pub struct ListedPod {
     vnode: String,
-    pub json: Box<str>,
+    pub json: Compact,
+}
+
+#[derive(Serialize)]
+struct Shown {
+    metadata: ObjectMeta,
+    spec: Value,
+    status: Value,
 }
 
 impl ListedPod {
     fn read(mut pod: Object, prefix: &str) -> Option<Self> {
         let vnode = pod.data["spec"]["nodeName"].as_str().filter(|node| node.starts_with(prefix))?.to_owned();
-        Some(Self { vnode, json: json!({ "metadata": pod.metadata, "spec": json::take(&mut pod.data, "spec"), "status": json::take(&mut pod.data, "status") }).to_string().as_str().into() })
+        let [spec, status] = ["spec", "status"].map(|field| json::take(&mut pod.data, field));
+        Some(Self { vnode, json: Compact::of(Shown { metadata: pod.metadata, spec, status }) })
     }
 }
 
@@ -84,7 +93,11 @@ impl Proxier {
         let vnodes_changed = watch::Sender::new(());
         let announcer = vnodes_changed.clone();
         vnodes.on_change(move |_, _| announcer.send_replace(()));
-        let physical_pods = Cache::new(Objects::of::<Pod>(&worker).within(mount), move |pod| {
+        let mention = prefix.clone();
+        let pods = Cache::new(Objects::of::<Pod>(home), move |pod| ListedPod::read(pod, &prefix));
+        // The metadata says whose a pod is.
+        let mounted = Objects::of::<Pod>(&worker).within(mount).without(["spec", "status"]);
+        let physical_pods = Cache::new(mounted, move |pod| {
             PhysicalPod::read(&pod.metadata, &pod.data, &uid).map(MeteredPod::of)
         });
         Ok(Self {
@@ -92,9 +105,7 @@ impl Proxier {
             binding: binding.cache(home),
             vnodes: vnodes.with_labels(&of_cluster).indexed_by(|vnode| vec![vnode.port.to_string()]),
             vnodes_changed,
-            pods: Cache::new(Objects::of::<Pod>(home), move |pod| ListedPod::read(pod, &prefix))
-                .with_fields("spec.nodeName!=")
-                .indexed_by(|pod| vec![pod.vnode.clone()]),
+            pods: pods.with_fields("spec.nodeName!=").mentioning(&mention).indexed_by(|pod| vec![pod.vnode.clone()]),
             physical_pods: physical_pods.with_labels(&ours).indexed_by(|pod| vec![pod.vnode.clone()]),
             mount_namespace: mount.to_owned(),
             kubelets: Kubelets::new(&worker, credential),

@@ -6,6 +6,7 @@ use std::sync::{
 };
 
 use kube::api::ObjectMeta;
+use memchr::memmem::Finder;
 use parking_lot::{Mutex, RwLock};
 use tokio::{
     sync::{Notify, watch},
@@ -69,6 +70,11 @@ impl<T: PartialEq> Cache<T> {
 
     pub fn with_fields(self, selector: &str) -> Self {
         Self { selection: Selection { fields: selector.to_owned(), ..self.selection }, ..self }
+    }
+
+    /// Drops each object whose JSON lacks this text, without decoding it. For what no selector can express.
+    pub fn mentioning(self, text: &str) -> Self {
+        Self { selection: Selection { mention: Some(Finder::new(text).into_owned()), ..self.selection }, ..self }
     }
 
     pub fn named(self, name: &str) -> Self {
@@ -154,7 +160,7 @@ impl<T: PartialEq> Cache<T> {
         let Some(object) = call.await?.into() else { return Ok(None) };
         let (key, version) = identify(&object.metadata);
         // The store may find the answer outdated while the caller still needs it.
-        let value = (self.trim)(object).map(Arc::new);
+        let value = self.trimmed(&key, version, object);
         let change = self.store.write().answered(epoch, &key, version, value.clone());
         self.announce(change);
         Ok(value)
@@ -172,9 +178,13 @@ impl<T: PartialEq> Cache<T> {
 
     /// Keeps the cache current. Never returns.
     pub async fn follow(&self) {
+        let is_known = |metadata: &ObjectMeta| {
+            let (key, version) = identify(metadata);
+            self.store.read().get_version(&key, version).is_some()
+        };
         loop {
             // Boxed: a server joins dozens of these, and would overflow its stack moving them.
-            let following = Box::pin(follow(&self.objects, &self.selection, |event| self.take(event)));
+            let following = Box::pin(follow(&self.objects, &self.selection, is_known, |event| self.take(event)));
             tokio::select! {
                 biased;
                 () = self.restart.notified() => {}
@@ -202,9 +212,7 @@ impl<T: PartialEq> Cache<T> {
             }
             Event::Listed(object) | Event::Written(object) => {
                 let (key, version) = identify(&object.metadata);
-                // The echo of our own write, or an object that a second list finds unchanged.
-                let known = self.store.read().get_version(&key, version);
-                let value = known.or_else(|| (self.trim)(object).map(Arc::new));
+                let value = self.trimmed(&key, version, object);
                 let store = &mut *self.store.write();
                 if is_listed { store.listed(&key, version, value) } else { store.watched(&key, version, value) }
             }
@@ -217,6 +225,12 @@ impl<T: PartialEq> Cache<T> {
             *self.last_heard.lock() = Instant::now();
         }
         self.announce(change);
+    }
+
+    fn trimmed(&self, key: &str, version: u64, object: Object) -> Option<Arc<T>> {
+        // The echo of our own write, or an object that a second list finds unchanged.
+        let known = self.store.read().get_version(key, version);
+        known.or_else(|| if object.data.is_null() { None } else { (self.trim)(object).map(Arc::new) })
     }
 
     fn announce(&self, change: Option<Change<T>>) {
@@ -234,7 +248,7 @@ pub async fn follow_metadata(objects: &Objects, changed: impl Fn(Option<&ObjectM
         Event::ListFinished => changed(None),
         _ => {}
     };
-    Box::pin(follow(objects, &selection, take)).await;
+    Box::pin(follow(objects, &selection, |_| false, take)).await;
 }
 
 /// Reports each object with those fields that is written from now on, and keeps nothing. Never returns.
@@ -245,7 +259,7 @@ pub async fn follow_writes(objects: &Objects, fields: &str, written: impl Fn(Obj
             written(object);
         }
     };
-    Box::pin(follow(objects, &selection, take)).await;
+    Box::pin(follow(objects, &selection, |_| false, take)).await;
 }
 
 /// A version that is no number counts as 0, which leaves the watch as the only source.

@@ -1,6 +1,6 @@
 //! Calls on one kind of object, as JSON, so that fields newer than our types survive.
 
-use std::{borrow::Cow, collections::BTreeMap, error::Error, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, error::Error, sync::Arc, time::Duration};
 
 use http::header::RETRY_AFTER;
 use http_body_util::{BodyExt, Limited};
@@ -12,10 +12,10 @@ use kube::{
     client::Body,
     core::{ListMeta, Request},
 };
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
 
-use crate::{decode::Decoded, metrics::API_CALLS};
+use crate::{decode::Unread, metrics::API_CALLS};
 
 pub type Object = DynamicObject;
 type Outgoing = http::Request<Vec<u8>>;
@@ -74,15 +74,22 @@ pub(crate) fn unreadable(error: &serde_json::Error) -> String {
 #[derive(Clone)]
 pub struct Objects {
     client: Client,
-    resource: ApiResource,
+    resource: Arc<ApiResource>,
     namespace: Option<String>,
     deadline: Duration,
+    pub(crate) unread: Arc<Unread>,
 }
 
 impl Objects {
     /// The objects of kind `K` in the whole cluster.
     pub fn of<K: Resource<DynamicType = ()>>(client: &Client) -> Self {
-        Self { client: client.clone(), resource: ApiResource::erase::<K>(&()), namespace: None, deadline: DEADLINE }
+        let resource = Arc::new(ApiResource::erase::<K>(&()));
+        Self { client: client.clone(), resource, namespace: None, deadline: DEADLINE, unread: Arc::default() }
+    }
+
+    /// Leaves fields such as `spec.containers.env` out of every object that it returns, which saves decoding them.
+    pub fn without<'a>(self, paths: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { unread: Arc::new(Unread::of(paths)), ..self }
     }
 
     pub fn within(&self, namespace: &str) -> Self {
@@ -117,14 +124,19 @@ impl Objects {
     /// For a command, or a rare moment. Anything else belongs in a cache.
     pub async fn list(&self, selection: &ListParams) -> Result<Vec<Object>, ApiError> {
         #[derive(Deserialize)]
-        struct Page {
+        struct Page<'a> {
             metadata: ListMeta,
-            items: Vec<Decoded>,
+            #[serde(borrow)]
+            items: Vec<&'a RawValue>,
         }
         let (mut all, mut selection) = (Vec::new(), selection.clone().limit(500));
         loop {
-            let page: Page = self.send_for("list", "", self.request().list(&selection)).await?;
-            all.extend(page.items.into_iter().map(|decoded| decoded.0));
+            let body = self.answer("list", "", self.request().list(&selection)).await?;
+            let failed = |error| self.failure("list", "", unreadable(&error));
+            let page: Page = serde_json::from_slice(&body).map_err(failed)?;
+            for item in page.items {
+                all.push(self.unread.decode(item.get(), &|_| true).map_err(failed)?);
+            }
             selection.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if selection.continue_token.is_none() {
                 return Ok(all);
@@ -209,19 +221,19 @@ impl Objects {
     }
 
     async fn send(&self, verb: &str, name: &str, request: Built) -> Result<Object, ApiError> {
-        self.send_for::<Decoded>(verb, name, request).await.map(|decoded| decoded.0)
+        let body = self.answer(verb, name, request).await?;
+        let text = str::from_utf8(&body).unwrap_or_default();
+        self.unread.decode(text, &|_| true).map_err(|error| self.failure(verb, name, unreadable(&error)))
     }
 
-    async fn send_for<T: DeserializeOwned>(&self, verb: &str, name: &str, request: Built) -> Result<T, ApiError> {
+    async fn answer(&self, verb: &str, name: &str, request: Built) -> Result<Vec<u8>, ApiError> {
         let request = request.map_err(|error| self.failure(verb, name, error.to_string()))?;
-        match self.fetch(verb, name, request, self.deadline).await {
-            Ok(body) => serde_json::from_slice(&body).map_err(|error| self.failure(verb, name, unreadable(&error))),
-            Err(error) => {
-                // Here, so that the caller's queue slows down as a whole, and the other queues don't.
-                tokio::time::sleep(error.retry_after.min(self.deadline)).await;
-                Err(error)
-            }
+        let answer = self.fetch(verb, name, request, self.deadline).await;
+        if let Some(error) = answer.as_ref().err().filter(|error| !error.retry_after.is_zero()) {
+            // Here, so that the caller's queue slows down as a whole, and the other queues don't.
+            tokio::time::sleep(error.retry_after.min(self.deadline)).await;
         }
+        answer
     }
 
     /// The whole body of a successful answer.

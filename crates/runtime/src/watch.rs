@@ -4,27 +4,36 @@
 
 use std::time::Duration;
 
+use futures::join;
 use http::{Request, header::ACCEPT};
 use http_body_util::BodyExt;
+use kube::api::ObjectMeta;
+use memchr::memmem::Finder;
 use serde::Deserialize;
-use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep, timeout};
+use serde_json::{Value, value::RawValue};
+use tokio::{
+    task::yield_now,
+    time::{Instant, sleep, timeout},
+};
 
 use crate::{
     ApiError, Object, Objects,
-    decode::Decoded,
     objects::{describe, unreadable},
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// Short, since a reclaim may be waiting behind a watch that is down.
 pub(crate) const LAST_RETRY: Duration = Duration::from_secs(8);
-const PAGE: usize = 500;
+/// Two pages are in memory at a time, and a pod can take 20 kB.
+const PAGE: usize = 250;
+/// How many listed objects are decoded before other work gets a turn.
+const STRIDE: usize = 32;
 const PAGE_TIME: Duration = Duration::from_secs(65);
 /// The server ends each watch after this. One that goes on without a word has been cut off by something in between.
 const WATCH_SECONDS: u64 = 55;
 pub(crate) const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 5);
 
+/// An object's `data` is null where it was not asked for.
 pub(crate) enum Event {
     ListStarted,
     Listed(Object),
@@ -44,6 +53,8 @@ pub(crate) struct Selection {
     pub only_metadata: bool,
     /// Lists one object, only to learn where to watch from.
     pub only_changes: bool,
+    /// Text that the JSON of every wanted object has.
+    pub mention: Option<Finder<'static>>,
 }
 
 #[derive(Deserialize)]
@@ -64,12 +75,18 @@ struct PageMetadata {
 #[derive(Deserialize)]
 struct Line<'a> {
     r#type: &'a str,
-    object: Decoded,
+    #[serde(borrow)]
+    object: &'a RawValue,
 }
 
-/// Never returns.
-pub(crate) async fn follow(objects: &Objects, selection: &Selection, take: impl Fn(Event)) {
-    let watcher = Watcher { objects, selection, take };
+/// `is_known` says that the caller has that very version already. Never returns.
+pub(crate) async fn follow(
+    objects: &Objects,
+    selection: &Selection,
+    is_known: impl Fn(&ObjectMeta) -> bool,
+    take: impl Fn(Event),
+) {
+    let watcher = Watcher { objects, selection, is_known, take };
     let (mut version, mut delay, mut last_failure) = (None, FIRST_RETRY, Instant::now());
     loop {
         let outcome = match &mut version {
@@ -90,13 +107,14 @@ pub(crate) async fn follow(objects: &Objects, selection: &Selection, take: impl 
     }
 }
 
-struct Watcher<'a, F> {
+struct Watcher<'a, K, F> {
     objects: &'a Objects,
     selection: &'a Selection,
+    is_known: K,
     take: F,
 }
 
-impl<F: Fn(Event)> Watcher<'_, F> {
+impl<K: Fn(&ObjectMeta) -> bool, F: Fn(Event)> Watcher<'_, K, F> {
     fn request(&self, partial_kind: &str, options: &[(&str, &str)]) -> http::Result<Request<Vec<u8>>> {
         let selectors = [("labelSelector", self.selection.labels.as_str()), ("fieldSelector", &self.selection.fields)];
         let pairs = selectors.iter().chain(options).filter(|(_, value)| !value.is_empty());
@@ -108,24 +126,34 @@ impl<F: Fn(Event)> Watcher<'_, F> {
 
     /// Returns the version to watch from.
     async fn list(&self) -> Result<String, ApiError> {
-        let failed = |cause: &dyn ToString| self.objects.failure("list", "", cause.to_string());
-        let (limit, mut next) = (if self.selection.only_changes { 1 } else { PAGE }.to_string(), String::new());
         (self.take)(Event::ListStarted);
+        let mut body = self.page("").await?;
         loop {
-            let request = self.request("PartialObjectMetadataList", &[("limit", &limit), ("continue", &next)]);
-            let body = self.objects.fetch("list", "", request.map_err(|error| failed(&error))?, PAGE_TIME).await?;
-            let page: Page = serde_json::from_slice(&body).map_err(|error| failed(&unreadable(&error)))?;
-            for item in page.items.unwrap_or_default() {
-                match serde_json::from_str(item.get()) {
-                    Ok(Decoded(object)) => (self.take)(Event::Listed(object)),
-                    Err(error) => self.skip(&error),
-                }
-            }
-            next = page.metadata.r#continue;
-            if next.is_empty() || self.selection.only_changes {
+            let Page { metadata, items } =
+                serde_json::from_slice(&body).map_err(|error| self.objects.failure("list", "", unreadable(&error)))?;
+            let is_last = metadata.r#continue.is_empty() || self.selection.only_changes;
+            // The server works on the next page while we work on this one.
+            let fetch = async { if is_last { Ok(None) } else { self.page(&metadata.r#continue).await.map(Some) } };
+            let (next, ()) = join!(fetch, self.read_page(items.unwrap_or_default()));
+            let Some(next) = next? else {
                 (self.take)(Event::ListFinished);
-                return Ok(page.metadata.resource_version);
-            }
+                return Ok(metadata.resource_version);
+            };
+            body = next;
+        }
+    }
+
+    async fn page(&self, start: &str) -> Result<Vec<u8>, ApiError> {
+        let limit = if self.selection.only_changes { 1 } else { PAGE }.to_string();
+        let request = self.request("PartialObjectMetadataList", &[("limit", &limit), ("continue", start)]);
+        let request = request.map_err(|error| self.objects.failure("list", "", error.to_string()))?;
+        self.objects.fetch("list", "", request, PAGE_TIME).await
+    }
+
+    async fn read_page(&self, items: Vec<&RawValue>) {
+        for stride in items.chunks(STRIDE) {
+            yield_now().await;
+            stride.iter().filter_map(|item| self.decode(item, true)).for_each(|object| (self.take)(Event::Listed(object)));
         }
     }
 
@@ -161,17 +189,16 @@ impl<F: Fn(Event)> Watcher<'_, F> {
     }
 
     fn read(&self, line: &[u8], version: &mut String) -> Result<(), ApiError> {
-        let Ok(Line { r#type, object: Decoded(object) }) =
-            serde_json::from_slice(line).inspect_err(|error| self.skip(error))
-        else {
+        let Ok(Line { r#type, object }) = serde_json::from_slice(line).inspect_err(|error| self.skip(error)) else {
             return Ok(());
         };
         if r#type == "ERROR" {
-            let mut error =
-                self.objects.failure("watch", "", object.data["message"].as_str().unwrap_or_default().to_owned());
-            error.code = object.data["code"].as_u64().and_then(|code| code.try_into().ok());
+            let status: Value = serde_json::from_str(object.get()).unwrap_or_default();
+            let mut error = self.objects.failure("watch", "", status["message"].as_str().unwrap_or_default().to_owned());
+            error.code = status["code"].as_u64().and_then(|code| code.try_into().ok());
             return Err(error);
         }
+        let Some(object) = self.decode(object, r#type != "DELETED") else { return Ok(()) };
         object.metadata.resource_version.iter().for_each(|seen| version.clone_from(seen));
         match r#type {
             "ADDED" | "MODIFIED" => (self.take)(Event::Written(object)),
@@ -179,6 +206,13 @@ impl<F: Fn(Event)> Watcher<'_, F> {
             _ => {}
         }
         Ok(())
+    }
+
+    fn decode(&self, object: &RawValue, exists: bool) -> Option<Object> {
+        let is_mentioned = |mention: &Finder| mention.find(object.get().as_bytes()).is_some();
+        let is_wanted = exists && self.selection.mention.as_ref().is_none_or(is_mentioned);
+        let decoded = self.objects.unread.decode(object.get(), &|metadata| is_wanted && !(self.is_known)(metadata));
+        decoded.inspect_err(|error| self.skip(error)).ok()
     }
 
     fn skip(&self, error: &serde_json::Error) {

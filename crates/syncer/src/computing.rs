@@ -51,6 +51,7 @@ impl Computing {
     pub fn new(client: &Client, binding: &Binding) -> Self {
         let (cluster_id, uid) = (binding.0.spec.cluster_id.clone(), binding.uid().to_owned());
         let prefix = names::vnode_prefix(&cluster_id);
+        let mention = prefix.clone();
         let may_be_ours = move |node: Option<&str>| node.is_some_and(|node| node.starts_with(&prefix));
         let [is_vnode, is_on_vnode, is_of_vnode] = [(); 3].map(|()| may_be_ours.clone());
         let proxiers = format!("{}={uid},{}=proxier", label::BINDING_UID, label::COMPONENT);
@@ -60,6 +61,7 @@ impl Computing {
             vnodes: Cache::new(Objects::of::<Node>(client), move |node| {
                 is_vnode(node.metadata.name.as_deref()).then(|| Vnode::read(node.metadata, &node.data))?
             })
+            .mentioning(&mention)
             .indexed_by(move |vnode| {
                 vnode.node_in(&cluster_id).map(|node| vec![node.to_owned(), port_key(vnode.port)]).unwrap_or_default()
             }),
@@ -68,6 +70,7 @@ impl Computing {
                     .then(|| VirtualPod::read(pod.metadata, pod.data).map(PackedVirtual::of))?
             })
             .with_fields("spec.nodeName!=")
+            .mentioning(&mention)
             .indexed_by(|pod| pod.references.iter().map(ToString::to_string).chain([pod.vnode.clone()]).collect()),
             namespaces: Cache::new(Objects::of::<Namespace>(client), |namespace| namespace.metadata.labels),
             csi_nodes: Cache::new(Objects::of::<CSINode>(client), move |node| {

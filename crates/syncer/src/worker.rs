@@ -25,6 +25,23 @@ use tokio::sync::watch;
 
 use crate::{nodes::companions::CsiNode, objects::held::Held, policies::StoredPolicy};
 
+/// Most of a spec. It bears neither on what a pod takes from its node, nor on what we change in a running one.
+const UNREAD_OF_A_POD: [&str; 13] = [
+    "spec.affinity",
+    "spec.containers.args",
+    "spec.containers.command",
+    "spec.containers.env",
+    "spec.containers.livenessProbe",
+    "spec.containers.readinessProbe",
+    "spec.containers.securityContext",
+    "spec.containers.volumeMounts",
+    "spec.dnsConfig",
+    "spec.hostAliases",
+    "spec.initContainers.env",
+    "spec.initContainers.volumeMounts",
+    "spec.volumes",
+];
+
 pub struct Worker {
     pub mount_namespace: String,
     pub nodes: Cache<WorkerNode>,
@@ -96,8 +113,8 @@ impl Worker {
         let (pods_uid, pods_namespace) = (uid.clone(), mount.to_owned());
         Self {
             mount_namespace: mount.to_owned(),
-            nodes: Cache::new(Objects::of::<Node>(client), |node| WorkerNode::read(node.metadata, &node.data)),
-            pods: Cache::new(Objects::of::<Pod>(client), move |pod| WorkerPod::read(&pod, &pods_uid, &pods_namespace))
+            nodes: Cache::new(Objects::of::<Node>(client).without(WorkerNode::UNREAD), |node| WorkerNode::read(node.metadata, &node.data)),
+            pods: Cache::new(Objects::of::<Pod>(client).without(UNREAD_OF_A_POD), move |pod| WorkerPod::read(&pod, &pods_uid, &pods_namespace))
                 .indexed_by(|pod| {
                     pod.leased().map(|physical| physical.of.key()).into_iter().chain([pod.node().to_owned()]).collect()
                 }),

@@ -4,6 +4,7 @@
 //! [`copies`], [`storage`] and [`endpoints`] make what those pods need in the mount namespace.
 
 pub mod anchor;
+pub mod compact;
 pub mod copies;
 pub mod endpoints;
 pub mod json;

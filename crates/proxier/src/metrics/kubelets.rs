@@ -9,9 +9,9 @@ use http_body_util::{BodyExt, Limited};
 use k8s_openapi::api::core::v1::Node;
 use kube::Client;
 use kubeocean_runtime::{Cache, Object, Objects, credential::Credential, objects::describe};
-use kubeocean_translate::json;
+use kubeocean_translate::{json, node::WorkerNode};
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::text::CpuMeter;
 use crate::{
@@ -51,7 +51,8 @@ impl Kubelets {
                 status["daemonEndpoints"]["kubeletEndpoint"]["Port"].as_u64()?.try_into().ok()?,
             ))
         };
-        Self { addresses: Cache::new(Objects::of::<Node>(worker), address), credential, by_vnode: Mutex::default() }
+        let nodes = Objects::of::<Node>(worker).without(WorkerNode::UNREAD);
+        Self { addresses: Cache::new(nodes, address), credential, by_vnode: Mutex::default() }
     }
 
     /// Forgets the vnodes that are gone.
@@ -66,9 +67,9 @@ pub(super) async fn report(
     report: Report,
     render: impl Fn(&[u8], &mut CpuMeter) -> anyhow::Result<String>,
 ) -> Result<Bytes, Refusal> {
-    let kubelet = proxier.kubelets.by_vnode.lock().entry(vnode.name.clone()).or_default().clone();
-    let mut kubelet = kubelet.lock().await;
-    kubelet.recent.retain(|_, (made, _)| made.elapsed() < KEEP);
+    let shared = proxier.kubelets.by_vnode.lock().entry(vnode.name.clone()).or_default().clone();
+    let mut kubelet = shared.clone().lock_owned().await;
+    kubelet.drop_old_reports();
     if let Some((_, recent)) = kubelet.recent.get(&report) {
         return recent.clone();
     }
@@ -81,10 +82,19 @@ pub(super) async fn report(
     let rendered = rendered
         .map_err(|error| (StatusCode::BAD_GATEWAY, format!("cannot read the kubelet of {}: {error:#}", vnode.node)));
     kubelet.recent.insert(report, (Instant::now(), rendered.clone()));
+    // Left until the next scrape, the reports of a thousand vnodes would all be in memory at once.
+    tokio::spawn(async move {
+        sleep(KEEP).await;
+        shared.lock().await.drop_old_reports();
+    });
     rendered
 }
 
 impl Kubelet {
+    fn drop_old_reports(&mut self) {
+        self.recent.retain(|_, (made, _)| made.elapsed() < KEEP);
+    }
+
     async fn scrape(
         &mut self,
         kubelets: &Kubelets,

@@ -72,10 +72,7 @@ pub async fn serve(proxier: &Proxier, vnode: &ServedVnode, report: Report) -> Re
             Report::Resource => text::resource(&lines, &roster, meter, Timestamp::now()),
             Report::Summary { .. } => {
                 let volumes_of = |pod: &PodId| {
-                    let listed = proxier
-                        .pods
-                        .get(&pod.key())
-                        .and_then(|listed| serde_json::from_str::<Value>(&listed.json).ok());
+                    let listed = proxier.pods.get(&pod.key()).map(|listed| listed.json.read::<Value>());
                     listed.map(|listed| listed["spec"]["volumes"].clone()).unwrap_or_default()
                 };
                 summary::summary(&serde_json::from_slice(scraped)?, &roster, volumes_of).to_string()

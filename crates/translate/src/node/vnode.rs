@@ -17,7 +17,7 @@ use super::{
     WorkerNode, taints,
     worker::{read_taints, without_heartbeats},
 };
-use crate::{Labels, json, names::label_value};
+use crate::{Labels, compact::Compact, json, names::label_value};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Vnode {
@@ -36,8 +36,8 @@ pub struct Vnode {
     cordoned: bool,
     capacity: Resources,
     allocatable: Resources,
-    conditions: Value,
-    info: Value,
+    conditions: Compact,
+    info: Compact,
 }
 
 /// Whose vnode this is, and which of its keys came from the worker node. Everything else was added by someone else.
@@ -108,7 +108,7 @@ impl Vnode {
             allocatable: Resources::from_json(&status["allocatable"], Quantity::ZERO),
             address: json::find(&status["addresses"], "type", "InternalIP")["address"].as_str().map(str::to_owned),
             conditions: without_heartbeats(&status["conditions"]),
-            info: status["nodeInfo"].clone(),
+            info: Compact::of(&status["nodeInfo"]),
             labels,
             annotations,
         })
@@ -158,7 +158,7 @@ impl Vnode {
             next.lend(lending, mirror.now);
         }
         if mirror.worker_is_down {
-            next.conditions = unknown(&self.conditions, mirror.now);
+            next.conditions = Compact::of(unknown(&self.conditions.read(), mirror.now));
         }
         let is_served = self.address.as_ref().is_some_and(|address| mirror.proxiers.contains(address));
         if !is_served && !mirror.proxiers.is_empty() {
@@ -188,13 +188,19 @@ impl Vnode {
         let previous = std::mem::replace(&mut self.record.taints, identities);
         self.replace_taints(|taint| previous.contains(&taints::identity(taint)), mirrored);
 
-        let type_of = |condition: &Value| json::text(&condition["type"]).to_owned();
-        let previous =
-            std::mem::replace(&mut self.record.conditions, json::items(&node.conditions).map(type_of).collect());
-        let is_added = |type_: &String| !previous.contains(type_) && !self.record.conditions.contains(type_);
-        let added = json::items(&self.conditions).filter(|condition| is_added(&type_of(condition)));
-        self.conditions = json::items(&node.conditions).chain(added).cloned().collect();
+        self.copy_conditions(node);
         self.info = node.info.clone();
+    }
+
+    fn copy_conditions(&mut self, node: &WorkerNode) {
+        let (reported, type_of) = (node.conditions.read(), |condition: &Value| json::text(&condition["type"]).to_owned());
+        let previous = std::mem::replace(&mut self.record.conditions, json::items(&reported).map(type_of).collect());
+        if self.conditions != node.conditions {
+            let is_added = |type_: &String| !previous.contains(type_) && !self.record.conditions.contains(type_);
+            let present = self.conditions.read();
+            let added = json::items(&present).filter(|condition| is_added(&type_of(condition)));
+            self.conditions = Compact::of(json::items(&reported).chain(added).collect::<Vec<_>>());
+        }
     }
 
     fn lend(&mut self, lending: &Lending, now: Timestamp) {
@@ -299,8 +305,8 @@ impl Vnode {
             "allocatable": self.allocatable.to_text(),
             "addresses": internal.chain([json!({ "type": "Hostname", "address": self.name })]).collect::<Value>(),
             "daemonEndpoints": { "kubeletEndpoint": { "Port": self.port } },
-            "conditions": self.conditions,
-            "nodeInfo": self.info,
+            "conditions": self.conditions.read::<Value>(),
+            "nodeInfo": self.info.read::<Value>(),
         })
     }
 }

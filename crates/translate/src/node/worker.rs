@@ -5,7 +5,7 @@ use kubeocean_leasing::{Quantity, Resources};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Labels, json};
+use crate::{Labels, compact::Compact, json};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct WorkerNode {
@@ -16,11 +16,17 @@ pub struct WorkerNode {
     pub allocatable: Resources,
     pub address: Option<String>,
     pub(super) taints: Vec<Taint>,
-    pub(super) conditions: Value,
-    pub(super) info: Value,
+    pub(super) conditions: Compact,
+    pub(super) info: Compact,
+    /// `None` while its kubelet does not report.
+    readiness: Option<bool>,
 }
 
 impl WorkerNode {
+    /// Large fields that [`WorkerNode::read`] has no use for.
+    pub const UNREAD: [&str; 4] =
+        ["status.images", "status.runtimeHandlers", "status.volumesAttached", "status.volumesInUse"];
+
     pub fn read(metadata: ObjectMeta, body: &Value) -> Option<Self> {
         let (spec, status) = (&body["spec"], &body["status"]);
         let allocatable = if status["allocatable"].is_null() { &status["capacity"] } else { &status["allocatable"] };
@@ -33,21 +39,22 @@ impl WorkerNode {
             address: json::find(&status["addresses"], "type", "InternalIP")["address"].as_str().map(str::to_owned),
             taints: read_taints(spec),
             conditions: without_heartbeats(&status["conditions"]),
-            info: status["nodeInfo"].clone(),
+            info: Compact::of(&status["nodeInfo"]),
+            readiness: match json::text(&json::find(&status["conditions"], "type", "Ready")["status"]) {
+                "True" => Some(true),
+                "False" => Some(false),
+                _ => None,
+            },
         })
     }
 
     pub fn is_ready(&self) -> bool {
-        self.readiness() == "True"
+        self.readiness == Some(true)
     }
 
     /// Whether its kubelet reports at all. One that reports NotReady still renews its Lease.
     pub fn is_reporting(&self) -> bool {
-        matches!(self.readiness(), "True" | "False")
-    }
-
-    fn readiness(&self) -> &str {
-        json::text(&json::find(&self.conditions, "type", "Ready")["status"])
+        self.readiness.is_some()
     }
 }
 
@@ -56,10 +63,10 @@ pub(super) fn read_taints(spec: &Value) -> Vec<Taint> {
 }
 
 /// Heartbeat times change all the time and say nothing that the Lease doesn't.
-pub(super) fn without_heartbeats(conditions: &Value) -> Value {
+pub(super) fn without_heartbeats(conditions: &Value) -> Compact {
     let trim = |mut condition: Value| {
         json::take(&mut condition, "lastHeartbeatTime");
         condition
     };
-    json::items(conditions).cloned().map(trim).collect()
+    Compact::of(json::items(conditions).cloned().map(trim).collect::<Value>())
 }

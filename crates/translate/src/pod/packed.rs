@@ -1,25 +1,10 @@
-//! Pods as a cache holds them: a few facts, and the rest as JSON text, which takes a tenth of the memory.
+//! Pods as a cache holds them: a few facts, and the rest [`Compact`].
 
 use jiff::{SignedDuration, Timestamp};
 use kubeocean_leasing::Resources;
-use serde::{Serialize, de::DeserializeOwned};
 
 use super::{PhysicalPod, PodId, VirtualPod, references::Reference, status::RESIZE_PENDING};
-use crate::{json, node::host_ports};
-
-#[derive(Debug, PartialEq)]
-struct Text(Box<str>);
-
-impl Text {
-    fn of(parts: impl Serialize) -> Self {
-        // Strings, numbers and JSON always serialize. Copied, since shrinking in place would leave holes in the heap.
-        Self(serde_json::to_string(&parts).unwrap_or_default().as_str().into())
-    }
-
-    fn read<T: DeserializeOwned + Default>(&self) -> T {
-        serde_json::from_str(&self.0).unwrap_or_default()
-    }
-}
+use crate::{compact::Compact, json, node::host_ports};
 
 #[derive(Debug, PartialEq)]
 pub struct PackedVirtual {
@@ -35,7 +20,7 @@ pub struct PackedVirtual {
     pub is_placeholder: bool,
     pub waits_to_grow: bool,
     created: Timestamp,
-    rest: Text,
+    rest: Compact,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +61,7 @@ impl PackedVirtual {
             is_reclaimed: pod.is_reclaimed(),
             is_placeholder: host_ports::is_placeholder(&pod),
             waits_to_grow: !json::find(&pod.status["conditions"], "type", RESIZE_PENDING).is_null(),
-            rest: Text::of((pod.labels, pod.annotations, pod.spec, pod.status, pod.version, pod.generation, pod.owner)),
+            rest: Compact::of((pod.labels, pod.annotations, pod.spec, pod.status, pod.version, pod.generation, pod.owner)),
             id: pod.id,
             deletion_grace: pod.deletion_grace,
             references: pod.references,
@@ -124,7 +109,7 @@ pub struct PackedPhysical {
     pub phase: Phase,
     /// When its kubelet will end it.
     pub ends_at: Option<Timestamp>,
-    rest: Text,
+    rest: Compact,
 }
 
 impl PackedPhysical {
@@ -133,7 +118,7 @@ impl PackedPhysical {
         let (phase, names) = (Phase::of(&pod.status), (pod.name, pod.namespace, pod.vnode));
         let spec = (pod.grace, pod.is_placed, pod.deadline, pod.tolerations, pod.ephemeral_containers);
         Self {
-            rest: Text::of((names, spec, pod.generation, pod.record, pod.status)),
+            rest: Compact::of((names, spec, pod.generation, pod.record, pod.status)),
             uid: pod.uid,
             of: pod.of,
             node: pod.node,

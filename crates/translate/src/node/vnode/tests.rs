@@ -109,7 +109,7 @@ fn what_users_add_survives_and_what_the_worker_drops_goes() {
         ["mine", "zone", label::CLUSTER_ID].map(|key| vnode.labels.get(key).map(String::as_str)),
         [Some("x"), None, Some("c")]
     );
-    assert_eq!(json::find(&vnode.conditions, "type", "Mine")["status"], "True");
+    assert_eq!(json::find(&vnode.conditions.read(), "type", "Mine")["status"], "True");
 }
 
 #[test]
