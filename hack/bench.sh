@@ -9,7 +9,7 @@ usage() {
 usage: hack/bench.sh [--size small|full|streams] [--json FILE] [--syncer COMMAND]
 
   small     100 vnodes, 1,000 leased pods and 2,000 of the owner's, with simulated kubelets (the default)
-  full      ten times that; needs about 16 GiB of memory
+  full      the small size and then ten times that; needs about 16 GiB of memory
   streams   200 MB through exec and logs, with real kubelets; needs root
   COMMAND   runs another syncer, with KUBECONFIG, WORKER_KUBECONFIG and CLUSTER_BINDING_NAME set
 TEXT
@@ -32,4 +32,12 @@ if [[ "$*" =~ --size[=\ ]streams ]]; then
   exec "$KUBEOCEAN_ROOT/e2e/lab/lab.sh" run -- bash -c '"$0" load "$1" && exec "${@:2}"' \
     "$KUBEOCEAN_ROOT/e2e/lab/lab.sh" "$image" "$folder/kubeocean-bench" "$@"
 fi
-exec "$KUBEOCEAN_ROOT/e2e/lab/lab.sh" run --simulated -- "$folder/kubeocean-bench" "$@"
+
+simulated() { "$KUBEOCEAN_ROOT/e2e/lab/lab.sh" run --simulated -- "$folder/kubeocean-bench" "$@"; }
+if [[ "$*" =~ --size[=\ ]full ]]; then
+  small=$(mktemp)
+  trap 'rm -f "$small"' EXIT
+  simulated "$@" --size small --json "$small"
+  set -- "$@" --small "$small"
+fi
+simulated "$@"

@@ -64,9 +64,23 @@ pub fn start_counting() {
     }
 }
 
+fn metrics(cluster: &Cluster) -> String {
+    cluster.call("GET", "/metrics", None).unwrap()
+}
+
+fn count(metrics: &str, kind: &str) -> f64 {
+    let series = format!("apiserver_flowcontrol_dispatched_requests_total{{flow_schema=\"syncer-{kind}\"");
+    let line = metrics.lines().find(|line| line.starts_with(&series));
+    line.map_or(0.0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
+}
+
+/// The pages that the syncer has listed since the API server started.
+pub fn pages_listed(cluster: &Cluster) -> f64 {
+    count(&metrics(cluster), "lists")
+}
+
 #[derive(Clone, Copy)]
 pub struct Calls {
-    pub lists: f64,
     /// In the computing cluster only: in the worker they cannot be told from the liveness probe.
     pub gets: f64,
     pub statuses: f64,
@@ -76,25 +90,30 @@ pub struct Calls {
 
 impl Calls {
     pub fn so_far() -> Self {
-        let [computing, worker] = [&COMPUTING, &WORKER].map(|cluster| cluster.call("GET", "/metrics", None).unwrap());
-        let count = |metrics: &str, kind: &str| {
-            let series = format!("apiserver_flowcontrol_dispatched_requests_total{{flow_schema=\"syncer-{kind}\"");
-            let line = metrics.lines().find(|line| line.starts_with(&series));
-            line.map_or(0.0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
-        };
+        let [computing, worker] = [metrics(&COMPUTING), metrics(&WORKER)];
         let both = |kind| count(&computing, kind) + count(&worker, kind);
         Self {
-            lists: count(&worker, "lists"),
             gets: count(&computing, "gets"),
             statuses: both("statuses"),
             writes: both("writes"),
         }
     }
 
+    /// A policy's status is written up to a second after what it tells of, and belongs to the step before.
+    pub fn once_settled() -> Self {
+        loop {
+            let before = Self::so_far();
+            std::thread::sleep(std::time::Duration::from_secs(2));
+            let after = Self::so_far();
+            if after.writes + after.statuses == before.writes + before.statuses {
+                return after;
+            }
+        }
+    }
+
     pub fn since(earlier: Self) -> Self {
         let now = Self::so_far();
         Self {
-            lists: now.lists - earlier.lists,
             gets: now.gets - earlier.gets,
             statuses: now.statuses - earlier.statuses,
             writes: now.writes - earlier.writes,

@@ -1,6 +1,10 @@
 //! The clusters under test: kubeocean's three servers, the nodes, and the pods' shape.
 
-use std::path::{Path, PathBuf};
+use std::{
+    cell::Cell,
+    net::{Ipv4Addr, TcpListener},
+    path::{Path, PathBuf},
+};
 
 use kubeocean_e2e::{
     install::FIRST,
@@ -29,7 +33,9 @@ pub struct Fleet {
     pub manager: Process,
     pub proxier: Process,
     pub syncer: Option<Process>,
-    syncer_command: String,
+    /// The latest syncer's, if it is ours.
+    pub metrics_port: Cell<Option<u16>>,
+    other_syncer: Option<String>,
     kubelets: Option<Process>,
 }
 
@@ -75,9 +81,7 @@ impl Fleet {
             cluster.create(&json!({ "kind": "Namespace", "metadata": { "name": namespace } }));
             cluster.until("serviceaccounts", &format!("{namespace}/default"), Value::is_object);
         }
-        let ours = "\"$KUBEOCEAN_BINARY\" syncer --metrics-bind-address=0 --health-probe-bind-address=0 \
-                    --worker-kubeconfig \"$WORKER_KUBECONFIG\" --leader-election-identity=$$";
-        let (observer, syncer_command) = (Observer::start(&computing, &worker), syncer.unwrap_or(ours.to_owned()));
+        let observer = Observer::start(&computing, &worker);
         let mut fleet = Self {
             computing,
             worker,
@@ -86,7 +90,8 @@ impl Fleet {
             manager,
             proxier,
             syncer: None,
-            syncer_command,
+            metrics_port: Cell::new(None),
+            other_syncer: syncer,
             kubelets: None,
         };
         fleet.syncer = Some(fleet.start_syncer());
@@ -97,13 +102,21 @@ impl Fleet {
     pub fn start_syncer(&self) -> Process {
         let worker = lab::scratch("worker.kubeconfig");
         std::fs::write(&worker, WORKER.kubeconfig_for(&WORKER.server(), &local::worker_token(&WORKER))).unwrap();
+        let command = self.other_syncer.clone().unwrap_or_else(|| {
+            let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
+            self.metrics_port.set(Some(port));
+            format!(
+                "\"$KUBEOCEAN_BINARY\" syncer --metrics-bind-address=127.0.0.1:{port} --health-probe-bind-address=0 \
+                 --worker-kubeconfig \"$WORKER_KUBECONFIG\" --leader-election-identity=$$"
+            )
+        });
         let arguments = [
             format!("KUBECONFIG={}", kubeconfig("syncer")),
             format!("WORKER_KUBECONFIG={}", worker.display()),
             format!("CLUSTER_BINDING_NAME={}", FIRST.binding),
             "sh".to_owned(),
             "-c".to_owned(),
-            format!("exec {}", self.syncer_command),
+            format!("exec {command}"),
         ];
         Process::start("syncer", Path::new("env"), &arguments)
     }

@@ -18,6 +18,7 @@ use clap::{Parser, ValueEnum};
 use crate::{fleet::Fleet, report::Report};
 
 #[derive(Parser)]
+#[command(args_override_self = true)]
 struct Options {
     #[arg(long, default_value = "small")]
     size: Size,
@@ -27,6 +28,9 @@ struct Options {
     /// A shell command that runs another syncer. It gets KUBECONFIG and CLUSTER_BINDING_NAME.
     #[arg(long, value_name = "COMMAND")]
     syncer: Option<String>,
+    /// The JSON of a small run, to show the growth from it
+    #[arg(long, value_name = "FILE")]
+    small: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -47,11 +51,12 @@ fn main() {
             let mut fleet = Fleet::start(options.syncer);
             standing::tutorial(&mut fleet, &mut report);
             fleet.grow(if size == Size::Full { 1000 } else { 100 });
-            pods::burst(&fleet, &mut report);
+            pods::burst(&fleet, options.small.as_deref(), &mut report);
             pods::latency(&fleet, &mut report);
             standing::idle(&fleet, &mut report);
             standing::window_edge(&fleet, &mut report);
             standing::unrelated_secrets(&fleet, &mut report);
+            standing::scrape(&fleet, &mut report);
             standing::relist(&fleet, &mut report);
             standing::restart(&mut fleet, &mut report);
             pods::removal(&fleet, &mut report);

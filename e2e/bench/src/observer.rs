@@ -13,6 +13,8 @@ use parking_lot::Mutex;
 
 use crate::{bare::Bare, fleet::TEAM};
 
+/// What some running pods are given while the syncer is down.
+pub const NEW_LABEL: &str = "relabelled";
 /// Far longer than any step of the full size takes.
 const PATIENCE: Duration = Duration::from_secs(1800);
 
@@ -23,6 +25,7 @@ pub enum Seen {
     Removed,
     Created,
     PhysicalRunning,
+    PhysicalRelabelled,
     VnodeReady,
     VnodeLeftReady,
     VnodeClosed,
@@ -39,20 +42,22 @@ impl Observer {
     pub fn start(computing: &Bare, worker: &Bare) -> Self {
         let observer = Self::default();
         let pod = |name: Option<&String>, pod: &Object| {
-            Some((name?.clone(), pod.data["status"]["phase"] == "Running", false))
+            let is_relabelled = pod.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(NEW_LABEL));
+            Some((name?.clone(), pod.data["status"]["phase"] == "Running", is_relabelled))
         };
-        let virtual_pods = Cache::new(Objects::of::<Pod>(&computing.0).within(TEAM), move |found| {
+        let virtual_pods = Cache::new(Objects::of::<Pod>(&computing.0).within(TEAM).without(["spec"]), move |found| {
             pod(found.metadata.name.as_ref(), &found)
         });
         observer.follow(virtual_pods, |_, new| match new {
             Some((_, runs, _)) => [Some(Seen::Bound), runs.then_some(Seen::Running)],
             None => [Some(Seen::Removed), None],
         });
-        let physical_pods = Cache::new(Objects::of::<Pod>(&worker.0).within(MOUNT), move |found| {
+        let physical_pods = Cache::new(Objects::of::<Pod>(&worker.0).within(MOUNT).without(["spec"]), move |found| {
             pod(found.metadata.annotations.as_ref()?.get("kubeocean.io/virtual-pod-name"), &found)
         });
         observer.follow(physical_pods, |_, new| {
-            [new.map(|_| Seen::Created), new.filter(|new| new.1).map(|_| Seen::PhysicalRunning)]
+            let running = new.filter(|new| new.1);
+            [new.map(|_| Seen::Created), running.map(|new| if new.2 { Seen::PhysicalRelabelled } else { Seen::PhysicalRunning })]
         });
         let vnodes = Cache::new(Objects::of::<Node>(&computing.0), |node| {
             let is_closed = node.data.taints().iter().any(|taint| taint.contains("out-of-time-windows"));

@@ -1,6 +1,9 @@
 //! What pods cost: in a burst, one by one, and when they go.
 
-use std::time::{Duration, Instant};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use kubeocean_e2e::{cluster::RUNTIME, install::FIRST, prelude::*};
 use tokio::time::{interval, sleep};
@@ -10,17 +13,18 @@ use crate::{
     counters::{self, Calls},
     fleet::{self, Fleet, PODS_PER_GROUP, TEAM},
     observer::Seen,
-    report::{Report, percentile, progress},
+    report::{Report, percentile, progress, recorded},
 };
 
+const CPU_PER_POD: &str = "Burst: syncer CPU per pod";
 const PACED_PODS: usize = 400;
 const PACE: Duration = Duration::from_millis(50);
 
-pub fn burst(fleet: &Fleet, report: &mut Report) {
+pub fn burst(fleet: &Fleet, small: Option<&Path>, report: &mut Report) {
     let count = fleet.leased_pods();
     progress(&format!("A burst of {count} leased pods"));
     let spent = || (counters::cpu(fleet.syncer_pid()), counters::control_planes_cpu());
-    let (calls, before, started) = (Calls::so_far(), spent(), Instant::now());
+    let (calls, before, started) = (Calls::once_settled(), spent(), Instant::now());
     fleet.computing.flood("POST", count, |index| fleet.leased("burst-", index));
     let ended = fleet.observer.until(Seen::Running, "burst-", count);
     let (after, calls) = (spent(), Calls::since(calls));
@@ -28,7 +32,11 @@ pub fn burst(fleet: &Fleet, report: &mut Report) {
     let per_pod = |amount: f64| amount / count as f64;
     report.note("Burst: pods running per second", count as f64 / (ended - started).as_secs_f64(), "");
     let (syncer, servers) = (per_pod(after.0 - before.0) * 1000.0, per_pod(after.1 - before.1) * 1000.0);
-    report.against("Burst: syncer CPU per pod", syncer, "ms", servers, 0.1);
+    report.against(CPU_PER_POD, syncer, "ms", servers, 0.1);
+    if let Some(small) = small {
+        report.against("Burst: the same, against the small size", syncer, "ms", recorded(small, CPU_PER_POD), 1.2);
+    }
+    report.note("Burst: syncer CPU", syncer * count as f64 / (ended - started).as_secs_f64(), "mCPU");
     // Two objects a group. The cluster's CA was copied for the tutorial's pod.
     let for_copies = (count / PODS_PER_GROUP * 2 * 2) as f64;
     report.at_most(

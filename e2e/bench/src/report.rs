@@ -1,6 +1,6 @@
 //! The figures, each beside its baseline.
 
-use std::fmt;
+use std::{fmt, path::Path};
 
 use serde::Serialize;
 
@@ -59,6 +59,13 @@ impl fmt::Display for Report {
         writeln!(out, "{:<52}{:>10} {:<6}{:>10}{:>10}", "FIGURE", "MEASURED", "", "BASELINE", "AT MOST")?;
         self.figures.iter().try_for_each(|figure| writeln!(out, "{figure}"))
     }
+}
+
+/// A figure of an earlier run.
+pub fn recorded(json: &Path, name: &str) -> f64 {
+    let report: serde_json::Value = serde_json::from_slice(&std::fs::read(json).unwrap()).unwrap();
+    let figure = report["figures"].as_array().unwrap().iter().find(|figure| figure["name"] == name).unwrap();
+    figure["value"].as_f64().unwrap()
 }
 
 pub fn progress(step: &str) {

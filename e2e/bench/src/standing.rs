@@ -1,6 +1,10 @@
 //! What the servers cost between pods: memory, idling, a window's edge, and restarts.
 
-use std::time::{Duration, Instant};
+use std::{
+    io::Write,
+    net::{Ipv4Addr, TcpStream},
+    time::{Duration, Instant},
+};
 
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
@@ -11,9 +15,10 @@ use kubeocean_e2e::{
 };
 
 use crate::{
+    bare::milliseconds,
     counters::{self, Calls},
     fleet::{self, Fleet, TEAM},
-    observer::Seen,
+    observer::{NEW_LABEL, Seen},
     report::{Report, progress},
 };
 
@@ -93,14 +98,30 @@ pub fn unrelated_secrets(fleet: &Fleet, report: &mut Report) {
     report.at_most("Syncer growth with unrelated Secrets", resident(fleet.syncer_pid()) - before, "MiB", 1.0);
 }
 
-/// A restarted API server turns old watches away, so the syncer lists the worker again with its caches full.
+/// Only ours is known to serve metrics where it is told to.
+pub fn scrape(fleet: &Fleet, report: &mut Report) {
+    let Some(port) = fleet.metrics_port.get() else { return };
+    progress("Scraping the syncer");
+    let (started, mut socket) = (Instant::now(), TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap());
+    socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    let metrics = std::io::read_to_string(socket).unwrap();
+    report.note("Scrape of the syncer: time", milliseconds(started.elapsed()), "ms");
+    let series = metrics.lines().filter(|line| line.starts_with("kubeocean_")).count();
+    assert!(series > fleet.nodes);
+    report.note("Scrape of the syncer: series", series as f64, "");
+}
+
+/// A restarted API server turns old watches away, so each cluster is listed again with the caches full.
 pub fn relist(fleet: &Fleet, report: &mut Report) {
-    progress("Restarting the worker's API server");
-    lab::control("stop-api worker");
-    lab::control("start-api worker");
-    eventually!(Calls::so_far().lists >= (fleet.nodes * 30 / 500) as f64);
-    fleet.computing.flood("POST", 1, |index| fleet.leased("relisted-", index));
-    fleet.observer.until(Seen::Running, "relisted-", 1);
+    for (restarts, (name, cluster)) in [("worker", &WORKER), ("computing", &COMPUTING)].into_iter().enumerate() {
+        progress(&format!("Restarting the {name} cluster's API server"));
+        lab::control(&format!("stop-api {name}"));
+        lab::control(&format!("start-api {name}"));
+        // It runs only once the pods of both clusters are watched again.
+        fleet.computing.flood("POST", 1, |_| fleet.leased("relisted-", restarts));
+        fleet.observer.until(Seen::Running, "relisted-", restarts + 1);
+        assert!(counters::pages_listed(cluster) > (fleet.leased_pods() / 500) as f64);
+    }
     report.at_most(
         "Syncer peak resident, a relist included",
         counters::memory(fleet.syncer_pid(), "VmHWM"),
@@ -111,7 +132,8 @@ pub fn relist(fleet: &Fleet, report: &mut Report) {
     report.note("Manager peak resident", counters::memory(fleet.manager.0.id(), "VmHWM"), "MiB");
 }
 
-/// Pods that were bound while it was down show when it is in step again.
+/// Pods that were bound or relabelled while it was down show when it is in step again. Nothing gives the relabelled
+/// ones away, so it finds them only by checking every pod.
 pub fn restart(fleet: &mut Fleet, report: &mut Report) {
     progress("Restarting the syncer");
     let mounted = |resource| format!("/api/v1/namespaces/{MOUNT}/{resource}");
@@ -131,16 +153,24 @@ pub fn restart(fleet: &mut Fleet, report: &mut Report) {
     stopping.signal("TERM");
     eventually!(stopping.ending().is_some());
     fleet.computing.flood("POST", MARKERS, |index| fleet.leased("marker-", index));
+    fleet.computing.flood("PATCH", MARKERS, |index| {
+        let path = format!("/api/v1/namespaces/{TEAM}/pods/burst-{}", index * fleet.leased_pods() / MARKERS);
+        (path, json!({ "metadata": { "labels": { NEW_LABEL: "yes" } } }))
+    });
     let calls = Calls::so_far();
     fleet.syncer = Some(fleet.start_syncer());
     let started = Instant::now();
-    let in_step = fleet.observer.until(Seen::Created, "marker-", MARKERS);
+    let created = fleet.observer.until(Seen::Created, "marker-", MARKERS);
+    let in_step = created.max(fleet.observer.until(Seen::PhysicalRelabelled, "burst-", MARKERS));
+    report.note("Restart: syncer CPU", counters::cpu(fleet.syncer_pid()), "s");
     report.against("Restart: in step", (in_step - started).as_secs_f64(), "s", bare, 2.0);
     fleet.observer.until(Seen::Running, "marker-", MARKERS);
+    Calls::once_settled();
     let calls = Calls::since(calls);
     report.at_most(
         "Restart: writes, Leases and new pods aside",
-        calls.writes + calls.statuses - (MARKERS * 4) as f64,
+        // Four for each new pod, and one for each new label.
+        calls.writes + calls.statuses - (MARKERS * 5) as f64,
         "",
         0.0,
     );
