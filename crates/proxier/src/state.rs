@@ -97,9 +97,8 @@ impl Proxier {
         let pods = Cache::new(Objects::of::<Pod>(home), move |pod| ListedPod::read(pod, &prefix));
         // The metadata says whose a pod is.
         let mounted = Objects::of::<Pod>(&worker).within(mount).without(["spec", "status"]);
-        let physical_pods = Cache::new(mounted, move |pod| {
-            PhysicalPod::read(&pod.metadata, &pod.data, &uid).map(MeteredPod::of)
-        });
+        let physical_pods =
+            Cache::new(mounted, move |pod| PhysicalPod::read(&pod.metadata, &pod.data, &uid).map(MeteredPod::of));
         Ok(Self {
             binding_uid: binding.uid().to_owned(),
             binding: binding.cache(home),

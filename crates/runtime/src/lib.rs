@@ -15,6 +15,8 @@ pub mod objects;
 pub mod queue;
 pub mod server;
 mod store;
+pub mod together;
+mod waiting;
 mod watch;
 
 pub use binding::Binding;

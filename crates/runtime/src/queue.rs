@@ -1,21 +1,17 @@
 //! A work queue: each key waits once, runs alone, and comes back after a failure or when it asked to.
 
-use std::{
-    collections::{HashMap, HashSet, VecDeque},
-    fmt::Display,
-    hash::Hash,
-    time::Duration,
-};
+use std::{collections::HashMap, fmt::Display, hash::Hash, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, task::yield_now};
 use tokio_util::time::DelayQueue;
 
 use crate::{
     ApiError,
     metrics::{QUEUE_DEPTH, RECONCILES},
+    waiting::{Lane, Waiting},
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -24,6 +20,8 @@ const LAST_RETRY: Duration = Duration::from_secs(15);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// Far below what makes the timer queue panic.
 const LONGEST_TIMER: Duration = Duration::from_secs(86_400);
+/// How many keys are finished before other work gets a turn. Most need no call, and so would never give one.
+const STRIDE: usize = 16;
 
 /// When a key wants to run again if nothing changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,26 +46,32 @@ impl Next {
 
 pub struct Queue<K> {
     name: &'static str,
-    waiting: Mutex<(VecDeque<K>, HashSet<K>)>,
+    waiting: Mutex<Waiting<K>>,
     added: Notify,
 }
 
 impl<K: Clone + Eq + Hash + Display> Queue<K> {
     pub fn new(name: &'static str) -> Self {
-        Self { name, waiting: Mutex::default(), added: Notify::new() }
+        Self { name, waiting: Mutex::new(Waiting::new()), added: Notify::new() }
     }
 
     pub fn add(&self, key: K) {
-        let (order, members) = &mut *self.waiting.lock();
-        if members.insert(key.clone()) {
-            order.push_back(key);
+        self.enter(key, Lane::Changed);
+    }
+
+    /// For one of many keys that are checked in case. They do not hold up those that are added with [`Queue::add`].
+    pub fn sweep(&self, key: K) {
+        self.enter(key, Lane::Sweep);
+    }
+
+    fn enter(&self, key: K, lane: Lane) {
+        if self.waiting.lock().add(key, lane) {
             self.added.notify_one();
         }
     }
 
     fn take(&self) -> Option<K> {
-        let (order, members) = &mut *self.waiting.lock();
-        order.pop_front().inspect(|key| _ = members.remove(key))
+        self.waiting.lock().take()
     }
 
     /// Reconciles up to `concurrency` keys at a time. Never returns; dropping it stops all its work.
@@ -81,7 +85,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         let mut failures = HashMap::new();
         let mut timers = DelayQueue::new();
         let mut timer_of = HashMap::new();
-        let mut reported = None;
+        let (mut reported, mut finished) = (None, 0);
         loop {
             while work.len() < concurrency
                 && let Some(key) = self.take()
@@ -97,7 +101,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
                 let outcome = Box::pin(reconcile(key.clone()));
                 work.push(async { (key, outcome.await) });
             }
-            let waiting = self.waiting.lock().0.len();
+            let waiting = self.waiting.lock().len();
             if reported.replace(waiting) != Some(waiting) {
                 QUEUE_DEPTH.set(&[self.name], waiting);
             }
@@ -114,6 +118,10 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
                         self.add(key);
                     } else if let Next(Some(delay)) = next {
                         timer_of.insert(key.clone(), timers.insert(key, delay.min(LONGEST_TIMER)));
+                    }
+                    finished = (finished + 1) % STRIDE;
+                    if finished == 0 && waiting > 0 {
+                        yield_now().await;
                     }
                 }
             }
@@ -182,6 +190,18 @@ mod tests {
             Ok(Next::ON_CHANGE)
         };
         assert_eq!(starts(&["a"], 4, script).await, "a@0 a@10");
+    }
+
+    #[tokio::test]
+    async fn a_long_sweep_that_makes_no_call_lets_other_work_run() {
+        let (queue, done) = (Queue::new("test"), Mutex::new(0));
+        (0..1000).for_each(|key| queue.sweep(key));
+        let run = queue.run(4, async |_| {
+            *done.lock() += 1;
+            Ok(Next::ON_CHANGE)
+        });
+        assert!(futures::poll!(Box::pin(run)).is_pending());
+        assert_eq!(*done.lock(), STRIDE);
     }
 
     #[tokio::test(start_paused = true)]

@@ -153,7 +153,10 @@ impl<K: Fn(&ObjectMeta) -> bool, F: Fn(Event)> Watcher<'_, K, F> {
     async fn read_page(&self, items: Vec<&RawValue>) {
         for stride in items.chunks(STRIDE) {
             yield_now().await;
-            stride.iter().filter_map(|item| self.decode(item, true)).for_each(|object| (self.take)(Event::Listed(object)));
+            stride
+                .iter()
+                .filter_map(|item| self.decode(item, true))
+                .for_each(|object| (self.take)(Event::Listed(object)));
         }
     }
 
@@ -194,7 +197,8 @@ impl<K: Fn(&ObjectMeta) -> bool, F: Fn(Event)> Watcher<'_, K, F> {
         };
         if r#type == "ERROR" {
             let status: Value = serde_json::from_str(object.get()).unwrap_or_default();
-            let mut error = self.objects.failure("watch", "", status["message"].as_str().unwrap_or_default().to_owned());
+            let mut error =
+                self.objects.failure("watch", "", status["message"].as_str().unwrap_or_default().to_owned());
             error.code = status["code"].as_u64().and_then(|code| code.try_into().ok());
             return Err(error);
         }

@@ -9,7 +9,7 @@ use k8s_openapi::api::{
 };
 use kube::Client;
 use kubeocean_api::keys::label;
-use kubeocean_runtime::{Binding, Cache, Object, Objects};
+use kubeocean_runtime::{Binding, Cache, Object, Objects, together};
 use kubeocean_translate::{
     Labels,
     endpoints::{API, DNS, Mirrored, Targets},
@@ -84,17 +84,20 @@ impl Computing {
     }
 
     pub async fn follow(&self) {
-        join!(
+        let [api, dns] = &self.services;
+        together!(
             self.binding.follow(),
             self.vnodes.follow(),
             self.pods.follow(),
             self.namespaces.follow(),
             self.csi_nodes.follow(),
             self.proxiers.follow(),
-            join_all(
-                self.services.iter().map(|service| async { join!(service.slices.follow(), service.intranet.follow()) })
-            ),
-        );
+            api.slices.follow(),
+            api.intranet.follow(),
+            dns.slices.follow(),
+            dns.intranet.follow(),
+        )
+        .await;
     }
 
     pub async fn synced(&self) {

@@ -35,6 +35,7 @@ use kubeocean_runtime::{
     leader::Election,
     metrics::before_each_scrape,
     server::{Server, ServerOptions},
+    together,
 };
 
 use crate::state::Syncer;
@@ -82,19 +83,27 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         triggers::connect(&syncer);
         let measured = syncer.clone();
         before_each_scrape(move || metrics::refresh(&measured));
-        join!(syncer.computing.follow(), syncer.worker.follow(), reconcile(&syncer));
+        together!(syncer.computing.follow(), syncer.worker.follow(), beat(&syncer), reconcile(&syncer)).await;
         Ok(())
     };
     options.election.lead(&server, &lease, Box::pin(work)).await
+}
+
+/// Does not wait for the pods. After a crash the Leases are old already, and a large cluster's pods take long to list.
+async fn beat(syncer: &Syncer) {
+    let heartbeats = async {
+        join!(syncer.computing.vnodes.synced(), syncer.worker.nodes.synced());
+        syncer.queues.heartbeats.run(CONCURRENCY, |node| nodes::heartbeat::renew(syncer, node)).await;
+    };
+    together!(link::probe(syncer), heartbeats).await;
 }
 
 async fn reconcile(syncer: &Syncer) {
     let queues = &syncer.queues;
     let with_worker = async {
         syncer.worker.synced().await;
-        triggers::everything(syncer);
-        join!(
-            queues.heartbeats.run(CONCURRENCY, |node| nodes::heartbeat::renew(syncer, node)),
+        triggers::all_objects(syncer);
+        together!(
             queues.companions.run(CONCURRENCY, |node| nodes::companions::reconcile(syncer, node)),
             queues.pods.run(CONCURRENCY, |key| pods::reconcile(syncer, key)),
             queues.reclaims.run(CONCURRENCY, |key| pods::reclaim::reconcile(syncer, key)),
@@ -104,13 +113,14 @@ async fn reconcile(syncer: &Syncer) {
             objects::copies::follow_sources(syncer),
             pods::events::relay(syncer),
         )
+        .await;
     };
     syncer.computing.synced().await;
     // These work without the worker too: a syncer that starts during an outage must still report it.
-    join!(
-        link::probe(syncer),
+    together!(
         queues.binding.run(1, |_| binding::reconcile(syncer)),
         queues.nodes.run(CONCURRENCY, |node| nodes::reconcile(syncer, node)),
         with_worker,
-    );
+    )
+    .await;
 }

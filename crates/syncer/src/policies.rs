@@ -1,6 +1,6 @@
 //! The owner's policies, and their status.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use kubeocean_api::policy::{PolicyPhase, PolicyStatus};
@@ -17,6 +17,8 @@ use crate::{lending, state::Syncer};
 
 /// Totals move with each of the owner's pods. This bounds the writes that follow.
 const PAUSE_BETWEEN_WRITES: Duration = Duration::from_secs(1);
+/// Each pass adds up every node and pod. Resting this many times as long as it took bounds its share of a core.
+const REST: u32 = 100;
 
 #[derive(Debug, PartialEq)]
 pub struct StoredPolicy {
@@ -46,14 +48,13 @@ impl StoredPolicy {
 
 pub async fn reconcile(syncer: &Syncer) -> anyhow::Result<Next> {
     let (cache, now) = (&syncer.worker.policies, Timestamp::now());
-    let mut failure = None;
+    let (mut failure, started) = (None, Instant::now());
     let patches = if syncer.link.is_up() { outdated(syncer) } else { Vec::new() };
+    let rest = (started.elapsed() * REST).min(PAUSE_BETWEEN_WRITES);
     for (name, patch) in &patches {
         failure = cache.absorb(cache.objects().patch_status(name, patch)).await.err().or(failure);
     }
-    if !patches.is_empty() {
-        tokio::time::sleep(PAUSE_BETWEEN_WRITES).await;
-    }
+    tokio::time::sleep(if patches.is_empty() { rest } else { PAUSE_BETWEEN_WRITES }).await;
     let edge = |stored: &StoredPolicy| Standing::decide(Ok(&stored.policy), ClosedSince::default(), now).1;
     failure.map_or_else(
         || Ok(Next::at(cache.all().iter().filter_map(|stored| edge(stored)).min())),

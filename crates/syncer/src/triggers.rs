@@ -63,7 +63,7 @@ pub fn connect(syncer: &Arc<Syncer>) {
     on(syncer, &worker.anchor, |syncer, _, new| {
         // Without an anchor consent stays as it was, so that volumes' copies can still be removed.
         new.inspect(|anchor| _ = syncer.worker.allows_storage.send_replace(anchor.allows_storage));
-        everything(syncer);
+        all_objects(syncer);
     });
     on(syncer, &worker.csi_nodes, |syncer, old, new| {
         _ = new.or(old).inspect(|csi| syncer.queues.companions.add(csi.name.clone()))
@@ -72,7 +72,7 @@ pub fn connect(syncer: &Arc<Syncer>) {
     on(syncer, &worker.slices, |syncer, _, _| syncer.queues.endpoints.add(ONLY));
     for cache in [&worker.config_maps, &worker.secrets, &worker.claims, &worker.volumes] {
         on(syncer, cache, |syncer, old, new| {
-            old.into_iter().chain(new).for_each(|changed| held(syncer, changed));
+            old.into_iter().chain(new).for_each(|changed| held(syncer, changed, |key| wake_pod(syncer, key)));
             if old.is_some_and(|old| !old.is_ours()) {
                 // Its name is free now.
                 unstarted_pods(syncer);
@@ -83,13 +83,19 @@ pub fn connect(syncer: &Arc<Syncer>) {
 
 /// After a change that may bear on anything, or a time in which changes went unanswered.
 pub fn everything(syncer: &Syncer) {
+    syncer.worker.nodes.all().iter().for_each(|node| syncer.queues.heartbeats.add(node.name.clone()));
+    all_objects(syncer);
+}
+
+/// The same without the heartbeats, which are calls whether anything has changed or not.
+pub fn all_objects(syncer: &Syncer) {
     let (queues, worker) = (&syncer.queues, &syncer.worker);
     all_nodes(syncer);
-    worker.nodes.all().iter().for_each(|node| queues.heartbeats.add(node.name.clone()));
-    syncer.computing.pods.all().iter().for_each(|pod| queues.pods.add(pod.id.key()));
-    worker.pods.all().iter().filter_map(|pod| pod.leased()).for_each(|physical| queues.pods.add(physical.of.key()));
+    unstarted_pods(syncer);
+    syncer.computing.pods.all().iter().for_each(|pod| queues.pods.sweep(pod.id.key()));
+    worker.pods.all().iter().filter_map(|pod| pod.leased()).for_each(|physical| queues.pods.sweep(physical.of.key()));
     for cache in [&worker.config_maps, &worker.secrets, &worker.claims, &worker.volumes] {
-        cache.all().iter().for_each(|object| held(syncer, object));
+        cache.all().iter().for_each(|object| held(syncer, object, |key| queues.pods.sweep(key)));
     }
     [&queues.endpoints, &queues.policies, &queues.binding].iter().for_each(|queue| queue.add(ONLY));
 }
@@ -108,6 +114,13 @@ pub fn all_nodes(syncer: &Syncer) {
 fn node(syncer: &Syncer, name: &str) {
     syncer.queues.nodes.add(name.to_owned());
     syncer.queues.policies.add(ONLY);
+}
+
+/// In the first lists every pod shows up, and few have changed.
+fn wake_pod(syncer: &Syncer, key: String) {
+    let is_news =
+        syncer.computing.pods.is_synced() && syncer.worker.pods.is_synced() && syncer.worker.secrets.is_synced();
+    if is_news { syncer.queues.pods.add(key) } else { syncer.queues.pods.sweep(key) }
 }
 
 fn routes(syncer: &Syncer) {
@@ -132,7 +145,7 @@ fn binding(syncer: &Syncer, _: Seen<Binding>, new: Seen<Binding>) {
     syncer.queues.binding.add(ONLY);
     if next != *previous {
         *syncer.settings.lock() = Arc::new(next);
-        everything(syncer);
+        all_objects(syncer);
     }
 }
 
@@ -149,14 +162,14 @@ fn vnode(syncer: &Syncer, old: Seen<Vnode>, new: Seen<Vnode>) {
             queues.heartbeats.add(node.to_owned());
             queues.companions.add(node.to_owned());
             queues.binding.add(ONLY);
-            syncer.computing.pods.find(&vnode.name).iter().for_each(|pod| queues.pods.add(pod.id.key()));
+            syncer.computing.pods.find(&vnode.name).iter().for_each(|pod| wake_pod(syncer, pod.id.key()));
         }
     }
 }
 
 fn virtual_pod(syncer: &Syncer, old: Seen<PackedVirtual>, new: Seen<PackedVirtual>) {
     let (queues, Some(pod)) = (&syncer.queues, new.or(old)) else { return };
-    queues.pods.add(pod.id.key());
+    wake_pod(syncer, pod.id.key());
     if let Some(gone) = old.filter(|old| new.is_none_or(|new| new.id != old.id)) {
         gone.references.iter().for_each(|reference| queues.copies.add(reference.clone()));
         if syncer.worker.physical_pod(&gone.id).is_some() {
@@ -189,7 +202,8 @@ fn worker_pod(syncer: &Syncer, old: Seen<WorkerPod>, new: Seen<WorkerPod>) {
         old_physical.filter(|pod| !pod.is_finished()).inspect(|pod| meter(pod, Some(&pod.requests), None));
         new_physical.filter(|pod| !pod.is_finished()).inspect(|pod| meter(pod, None, Some(&pod.requests)));
     }
-    for changed in old.into_iter().chain(new) {
+    // Every pod and node is looked at once the first list is complete.
+    for changed in old.into_iter().chain(new).filter(|_| syncer.worker.pods.is_synced()) {
         match &**changed {
             WorkerPod::Owners { node: name, host_ports, .. } => {
                 node(syncer, name);
@@ -207,11 +221,11 @@ fn worker_pod(syncer: &Syncer, old: Seen<WorkerPod>, new: Seen<WorkerPod>) {
     }
 }
 
-fn held(syncer: &Syncer, held: &Held) {
+fn held(syncer: &Syncer, held: &Held, wake_pod: impl Fn(String)) {
     held.secrets.iter().for_each(|secret| syncer.queues.copies.add(secret.clone()));
     match &held.purpose {
         Purpose::Copy(reference) => syncer.queues.copies.add(reference.clone()),
-        Purpose::Tokens { of, .. } => syncer.queues.pods.add(of.key()),
+        Purpose::Tokens { of, .. } => wake_pod(of.key()),
         Purpose::Foreign => {}
     }
 }

@@ -11,7 +11,7 @@ use k8s_openapi::api::{
 use kube::Client;
 use kubeocean_api::{ResourceLeasingPolicy, keys::label, names::ANCHOR};
 use kubeocean_leasing::{Resources, requests};
-use kubeocean_runtime::{Binding, Cache, Object, Objects};
+use kubeocean_runtime::{Binding, Cache, Object, Objects, together};
 use kubeocean_translate::{
     anchor::Anchor,
     endpoints::Targets,
@@ -113,11 +113,15 @@ impl Worker {
         let (pods_uid, pods_namespace) = (uid.clone(), mount.to_owned());
         Self {
             mount_namespace: mount.to_owned(),
-            nodes: Cache::new(Objects::of::<Node>(client).without(WorkerNode::UNREAD), |node| WorkerNode::read(node.metadata, &node.data)),
-            pods: Cache::new(Objects::of::<Pod>(client).without(UNREAD_OF_A_POD), move |pod| WorkerPod::read(&pod, &pods_uid, &pods_namespace))
-                .indexed_by(|pod| {
-                    pod.leased().map(|physical| physical.of.key()).into_iter().chain([pod.node().to_owned()]).collect()
-                }),
+            nodes: Cache::new(Objects::of::<Node>(client).without(WorkerNode::UNREAD), |node| {
+                WorkerNode::read(node.metadata, &node.data)
+            }),
+            pods: Cache::new(Objects::of::<Pod>(client).without(UNREAD_OF_A_POD), move |pod| {
+                WorkerPod::read(&pod, &pods_uid, &pods_namespace)
+            })
+            .indexed_by(|pod| {
+                pod.leased().map(|physical| physical.of.key()).into_iter().chain([pod.node().to_owned()]).collect()
+            }),
             policies: Cache::new(Objects::of::<ResourceLeasingPolicy>(client), move |policy| {
                 StoredPolicy::read(policy, &name)
             }),
@@ -143,7 +147,7 @@ impl Worker {
     }
 
     pub async fn follow(&self) {
-        join!(
+        together!(
             self.nodes.follow(),
             self.pods.follow(),
             self.policies.follow(),
@@ -154,7 +158,8 @@ impl Worker {
             self.services.follow(),
             self.slices.follow(),
             self.follow_storage(),
-        );
+        )
+        .await;
     }
 
     async fn follow_storage(&self) {

@@ -92,11 +92,7 @@ impl Calls {
     pub fn so_far() -> Self {
         let [computing, worker] = [metrics(&COMPUTING), metrics(&WORKER)];
         let both = |kind| count(&computing, kind) + count(&worker, kind);
-        Self {
-            gets: count(&computing, "gets"),
-            statuses: both("statuses"),
-            writes: both("writes"),
-        }
+        Self { gets: count(&computing, "gets"), statuses: both("statuses"), writes: both("writes") }
     }
 
     /// A policy's status is written up to a second after what it tells of, and belongs to the step before.

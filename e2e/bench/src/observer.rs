@@ -57,7 +57,10 @@ impl Observer {
         });
         observer.follow(physical_pods, |_, new| {
             let running = new.filter(|new| new.1);
-            [new.map(|_| Seen::Created), running.map(|new| if new.2 { Seen::PhysicalRelabelled } else { Seen::PhysicalRunning })]
+            [
+                new.map(|_| Seen::Created),
+                running.map(|new| if new.2 { Seen::PhysicalRelabelled } else { Seen::PhysicalRunning }),
+            ]
         });
         let vnodes = Cache::new(Objects::of::<Node>(&computing.0), |node| {
             let is_closed = node.data.taints().iter().any(|taint| taint.contains("out-of-time-windows"));

@@ -193,7 +193,8 @@ impl Vnode {
     }
 
     fn copy_conditions(&mut self, node: &WorkerNode) {
-        let (reported, type_of) = (node.conditions.read(), |condition: &Value| json::text(&condition["type"]).to_owned());
+        let (reported, type_of) =
+            (node.conditions.read(), |condition: &Value| json::text(&condition["type"]).to_owned());
         let previous = std::mem::replace(&mut self.record.conditions, json::items(&reported).map(type_of).collect());
         if self.conditions != node.conditions {
             let is_added = |type_: &String| !previous.contains(type_) && !self.record.conditions.contains(type_);
