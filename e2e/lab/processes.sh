@@ -42,10 +42,10 @@ wait_for_group() {
   return "$(cat "$LAB/processes/$1.status" 2>/dev/null || echo 137)"
 }
 
-# Zombies don't count: in a container nothing may ever reap them.
+# Zombies don't count: in a container nothing may ever reap them. But one with threads left ($18) still holds its ports.
 group_is_gone() {
   { cat /proc/[0-9]*/stat 2>/dev/null || true; } |
-    awk -v group="$1" '{ sub(/.*\) /, "") } $3 == group && $1 != "Z" { found = 1 } END { exit found }'
+    awk -v group="$1" '{ sub(/.*\) /, "") } $3 == group && ($1 != "Z" || $18 > 1) { found = 1 } END { exit found }'
 }
 
 # stop_groups SIGNAL SECONDS NAME...: signals those that run, and waits until they have ended.

@@ -14,6 +14,10 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use parking_lot::Mutex;
+use rustls::crypto::{
+    CryptoProvider,
+    ring::{self, kx_group},
+};
 use tokio::time::{Instant, sleep_until};
 use tower::{BoxError, ServiceBuilder};
 
@@ -23,7 +27,8 @@ const KEEPALIVE: Duration = Duration::from_secs(10);
 const UNACKNOWLEDGED_LIMIT: Duration = Duration::from_secs(30);
 /// A little over the minute that an API server allows itself.
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(65);
-const IDLE_CONNECTIONS: usize = 16;
+/// As many as a syncer's queues use at once, or a burst would open and close one for every few calls.
+const IDLE_CONNECTIONS: usize = 64;
 
 /// The cluster that this process belongs to: the given kubeconfig, else `KUBECONFIG`, else the pod's own account.
 pub async fn home(kubeconfig: Option<&Path>, namespace: Option<&str>) -> anyhow::Result<Client> {
@@ -72,8 +77,17 @@ impl Pace {
     }
 }
 
+/// ring, with X25519 first as in Go. Its own first choice, P-384, takes far more CPU.
+pub fn crypto() -> CryptoProvider {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is the provider that kube uses")]
+    let ring = ring::default_provider();
+    CryptoProvider { kx_groups: vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1], ..ring }
+}
+
 /// kube's own stack has no keepalive or TCP_NODELAY, and retries inside a call for minutes. Our queues retry instead.
 pub fn connect(mut config: Config) -> kube::Result<Client> {
+    // kube takes the process's default. The only error is that it has been set already.
+    let _ = crypto().install_default();
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

@@ -24,6 +24,7 @@ pub use cache::Cache;
 pub use kube::api::DeleteParams;
 pub use objects::{ApiError, Object, Objects};
 pub use queue::{Next, Queue};
+pub use waiting::Lane;
 
 /// A fingerprint for telling whether content has changed, without keeping or revealing it.
 pub fn fingerprint(content: impl AsRef<[u8]>) -> String {

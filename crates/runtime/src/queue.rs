@@ -56,15 +56,10 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
     }
 
     pub fn add(&self, key: K) {
-        self.enter(key, Lane::Changed);
+        self.add_in(Lane::Changed, key);
     }
 
-    /// For one of many keys that are checked in case. They do not hold up those that are added with [`Queue::add`].
-    pub fn sweep(&self, key: K) {
-        self.enter(key, Lane::Sweep);
-    }
-
-    fn enter(&self, key: K, lane: Lane) {
+    pub fn add_in(&self, lane: Lane, key: K) {
         if self.waiting.lock().add(key, lane) {
             self.added.notify_one();
         }
@@ -195,7 +190,7 @@ mod tests {
     #[tokio::test]
     async fn a_long_sweep_that_makes_no_call_lets_other_work_run() {
         let (queue, done) = (Queue::new("test"), Mutex::new(0));
-        (0..1000).for_each(|key| queue.sweep(key));
+        (0..1000).for_each(|key| queue.add(key));
         let run = queue.run(4, async |_| {
             *done.lock() += 1;
             Ok(Next::ON_CHANGE)

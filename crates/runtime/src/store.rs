@@ -1,9 +1,6 @@
 //! The contents of a [`Cache`](crate::Cache), and the rules for which version of an object wins.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 /// The other keys under which a value can be found.
 pub(crate) type IndexKeys<T> = Box<dyn Fn(&T) -> Vec<String> + Send + Sync>;
@@ -12,8 +9,9 @@ pub(crate) type IndexKeys<T> = Box<dyn Fn(&T) -> Vec<String> + Send + Sync>;
 pub(crate) type Change<T> = (Option<Arc<T>>, Option<Arc<T>>);
 
 pub(crate) struct Store<T> {
-    entries: HashMap<Arc<str>, Entry<T>>,
-    index: HashMap<String, HashSet<Arc<str>>>,
+    entries: HashMap<Box<str>, Entry<T>>,
+    /// Removing a value scans a list of pointers, which even for every pod of a cluster takes microseconds.
+    index: HashMap<Box<str>, Vec<Arc<T>>>,
     index_keys: IndexKeys<T>,
     /// The newest resource version that the watch has delivered.
     watched_up_to: u64,
@@ -42,15 +40,11 @@ impl<T: PartialEq> Store<T> {
     }
 
     pub fn find(&self, index_key: &str) -> Vec<Arc<T>> {
-        self.index.get(index_key).into_iter().flatten().filter_map(|key| self.get(key)).collect()
+        self.index.get(index_key).cloned().unwrap_or_default()
     }
 
     pub fn any(&self, index_key: &str, test: impl Fn(&T) -> bool) -> bool {
-        self.index
-            .get(index_key)
-            .into_iter()
-            .flatten()
-            .any(|key| self.entries.get(key).is_some_and(|entry| test(&entry.value)))
+        self.index.get(index_key).into_iter().flatten().any(|value| test(value))
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {
@@ -109,19 +103,31 @@ impl<T: PartialEq> Store<T> {
             return None;
         }
         let old = self.entries.remove(key).map(|entry| entry.value);
-        for index_key in old.iter().flat_map(|old| (self.index_keys)(old)) {
-            if self.index.get_mut(&index_key).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.index.remove(&index_key);
-            }
-        }
+        old.iter().for_each(|old| self.remove_from_index(old));
         if let Some(value) = new.clone() {
-            let key = Arc::<str>::from(key);
-            for index_key in (self.index_keys)(&value) {
-                self.index.entry(index_key).or_default().insert(key.clone());
+            for index_key in self.distinct_index_keys(&value) {
+                self.index.entry(index_key.into()).or_insert_with(|| Vec::with_capacity(1)).push(value.clone());
             }
-            self.entries.insert(key, Entry { value, version, epoch: self.epoch });
+            self.entries.insert(key.into(), Entry { value, version, epoch: self.epoch });
         }
         (old.is_some() || new.is_some()).then_some((old, new))
+    }
+
+    fn remove_from_index(&mut self, value: &Arc<T>) {
+        for index_key in self.distinct_index_keys(value) {
+            let Some(values) = self.index.get_mut(index_key.as_str()) else { continue };
+            values.iter().rposition(|listed| Arc::ptr_eq(listed, value)).map(|position| values.swap_remove(position));
+            if values.is_empty() {
+                self.index.remove(index_key.as_str());
+            }
+        }
+    }
+
+    fn distinct_index_keys(&self, value: &T) -> Vec<String> {
+        let mut keys = (self.index_keys)(value);
+        keys.sort_unstable();
+        keys.dedup();
+        keys
     }
 }
 
@@ -129,9 +135,9 @@ impl<T: PartialEq> Store<T> {
 mod tests {
     use super::*;
 
-    /// Each value is a pod, given as the name of its node and indexed by that.
+    /// Each value is a pod, given as the name of its node and indexed by that, twice over.
     fn store(pods: &[(&str, u64, &'static str)]) -> Store<&'static str> {
-        let mut store = Store::new(Box::new(|node: &&str| vec![(*node).to_owned()]));
+        let mut store = Store::new(Box::new(|node: &&str| vec![(*node).to_owned(); 2]));
         store.start_list();
         for (key, version, node) in pods {
             store.listed(key, *version, Some((*node).into()));
@@ -148,7 +154,7 @@ mod tests {
         assert_eq!(store.watched("a", 5, Some("n2".into())), Some((Some("n1".into()), Some("n2".into()))));
         assert_eq!((store.find("n1").len(), store.find("n2").len()), (1, 1));
         store.watched("b", 6, None);
-        assert_eq!(store.index.keys().collect::<Vec<_>>(), ["n2"]);
+        assert_eq!(store.index.keys().map(|key| &**key).collect::<Vec<_>>(), ["n2"]);
     }
 
     #[test]

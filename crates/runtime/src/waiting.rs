@@ -1,46 +1,57 @@
-//! The keys that wait in a [`Queue`](crate::Queue), in two lanes that take turns, so that neither starves the other.
+//! The keys that wait in a [`Queue`](crate::Queue), in lanes.
 
 use std::{
     collections::{HashMap, VecDeque},
     hash::Hash,
 };
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Lane {
-    /// Something has happened to it.
+/// An earlier lane goes first, but none is starved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    /// Something has happened to work that is under way.
     Changed,
-    /// It is one of many that are checked in case.
+    /// Work that is yet to begin. Any amount of it may arrive at once.
+    New,
+    /// One of many keys that are checked in case.
     Sweep,
 }
 
+const LANES: [Lane; 3] = [Lane::Changed, Lane::New, Lane::Sweep];
+/// Once in this many turns each later lane goes first.
+const ROUND: usize = 16;
+
 pub(crate) struct Waiting<K> {
-    lanes: [VecDeque<K>; 2],
-    /// A key that has moved is still in its old lane, and is passed over there.
+    lanes: [VecDeque<K>; LANES.len()],
+    /// A key that has moved up is still in its old lane, and is passed over there.
     members: HashMap<K, Lane>,
-    turns: [Lane; 2],
+    turn: usize,
 }
 
 impl<K: Clone + Eq + Hash> Waiting<K> {
     pub fn new() -> Self {
-        Self { lanes: Default::default(), members: HashMap::new(), turns: [Lane::Changed, Lane::Sweep] }
+        Self { lanes: Default::default(), members: HashMap::new(), turn: 0 }
     }
 
     /// Says whether that changed anything.
     pub fn add(&mut self, key: K, lane: Lane) -> bool {
-        let is_new = self.members.get(&key).is_none_or(|present| (*present, lane) == (Lane::Sweep, Lane::Changed));
-        if is_new {
+        let moves_up = self.members.get(&key).is_none_or(|present| lane < *present);
+        if moves_up {
             self.members.insert(key.clone(), lane);
             self.lanes[lane as usize].push_back(key);
         }
-        is_new
+        moves_up
     }
 
     pub fn take(&mut self) -> Option<K> {
-        let turns = self.turns;
-        self.turns.reverse();
-        let key = turns.into_iter().find_map(|lane| {
-            std::iter::from_fn(|| self.lanes[lane as usize].pop_front())
-                .find(|key| self.members.get(key) == Some(&lane))
+        if self.members.is_empty() {
+            self.lanes.iter_mut().for_each(VecDeque::clear);
+            return None;
+        }
+        self.turn = (self.turn + 1) % ROUND;
+        let favoured = LANES.get(ROUND - self.turn);
+        let key = favoured.into_iter().chain(&LANES).find_map(|lane| {
+            let mut keys = std::iter::from_fn(|| self.lanes[*lane as usize].pop_front());
+            keys.find(|key| self.members.get(key) == Some(lane))
         })?;
         self.members.remove(&key);
         Some(key)
@@ -53,18 +64,29 @@ impl<K: Clone + Eq + Hash> Waiting<K> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Lane::*, *};
+
+    fn taken<K: Clone + Eq + Hash>(added: impl IntoIterator<Item = (K, Lane)>) -> Vec<K> {
+        let mut waiting = Waiting::new();
+        added.into_iter().for_each(|(key, lane)| _ = waiting.add(key, lane));
+        let count = waiting.len();
+        let taken: Vec<_> = std::iter::from_fn(|| waiting.take()).collect();
+        assert_eq!(taken.len(), count);
+        taken
+    }
 
     #[test]
-    fn the_lanes_take_turns_and_each_key_comes_once() {
-        // Capitals are added as changed, and small letters as part of a sweep.
-        for (added, taken) in [("abcdXY", "xaybcd"), ("XYZa", "xayz"), ("abcC", "cab"), ("AaBAb", "ab"), ("", "")] {
-            let mut waiting = Waiting::new();
-            for key in added.chars() {
-                waiting.add(key.to_ascii_lowercase(), if key.is_uppercase() { Lane::Changed } else { Lane::Sweep });
-            }
-            assert_eq!(waiting.len(), taken.len());
-            assert_eq!(std::iter::from_fn(|| waiting.take()).collect::<String>(), taken);
+    fn a_key_comes_once_in_its_earliest_lane() {
+        assert_eq!(taken([('a', Sweep), ('b', New), ('c', New), ('d', Changed)]), ['d', 'b', 'c', 'a']);
+        assert_eq!(taken([('a', Sweep), ('b', Sweep), ('b', New), ('b', Changed)]), ['b', 'a']);
+        assert_eq!(taken([('a', Changed), ('b', New), ('a', Sweep), ('b', New)]), ['a', 'b']);
+    }
+
+    #[test]
+    fn every_lane_has_a_turn_in_each_round() {
+        let full_lanes = LANES.into_iter().flat_map(|lane| (0..100).map(move |index| ((lane as usize, index), lane)));
+        for round in taken(full_lanes).chunks(ROUND).take(5) {
+            assert_eq!([0, 1, 2].map(|lane| round.iter().filter(|key| key.0 == lane).count()), [ROUND - 2, 1, 1]);
         }
     }
 }

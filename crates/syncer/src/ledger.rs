@@ -48,7 +48,11 @@ pub fn reserve(syncer: &Syncer, pod: &VirtualPod, node: &str, requests: Resource
 
 pub fn release(syncer: &Syncer, key: &str) {
     let released = syncer.ledger.0.lock().remove(key);
-    if let Some(reservation) = released {
+    // One that has become a physical pod frees nothing.
+    let is_taken_over = |reservation: &Reservation| {
+        syncer.worker.physical_pod(&reservation.pod).is_some_and(|physical| physical.requests == reservation.requests)
+    };
+    if let Some(reservation) = released.filter(|reservation| !is_taken_over(reservation)) {
         syncer.queues.nodes.add(reservation.node);
     }
 }

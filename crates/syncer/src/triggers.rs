@@ -12,6 +12,7 @@ use kubeocean_translate::{
 use crate::{
     binding::Settings,
     objects::held::Held,
+    pods,
     state::{ONLY, Syncer},
     worker::WorkerPod,
 };
@@ -72,7 +73,7 @@ pub fn connect(syncer: &Arc<Syncer>) {
     on(syncer, &worker.slices, |syncer, _, _| syncer.queues.endpoints.add(ONLY));
     for cache in [&worker.config_maps, &worker.secrets, &worker.claims, &worker.volumes] {
         on(syncer, cache, |syncer, old, new| {
-            old.into_iter().chain(new).for_each(|changed| held(syncer, changed, |key| wake_pod(syncer, key)));
+            old.into_iter().chain(new).for_each(|changed| held(syncer, changed, pods::wake));
             if old.is_some_and(|old| !old.is_ours()) {
                 // Its name is free now.
                 unstarted_pods(syncer);
@@ -91,11 +92,10 @@ pub fn everything(syncer: &Syncer) {
 pub fn all_objects(syncer: &Syncer) {
     let (queues, worker) = (&syncer.queues, &syncer.worker);
     all_nodes(syncer);
-    unstarted_pods(syncer);
-    syncer.computing.pods.all().iter().for_each(|pod| queues.pods.sweep(pod.id.key()));
-    worker.pods.all().iter().filter_map(|pod| pod.leased()).for_each(|physical| queues.pods.sweep(physical.of.key()));
+    syncer.computing.pods.all().iter().for_each(|pod| pods::check(syncer, pod.id.key()));
+    worker.pods.all().iter().filter_map(|pod| pod.leased()).for_each(|physical| pods::check(syncer, physical.of.key()));
     for cache in [&worker.config_maps, &worker.secrets, &worker.claims, &worker.volumes] {
-        cache.all().iter().for_each(|object| held(syncer, object, |key| queues.pods.sweep(key)));
+        cache.all().iter().for_each(|object| held(syncer, object, pods::check));
     }
     [&queues.endpoints, &queues.policies, &queues.binding].iter().for_each(|queue| queue.add(ONLY));
 }
@@ -116,26 +116,13 @@ fn node(syncer: &Syncer, name: &str) {
     syncer.queues.policies.add(ONLY);
 }
 
-/// In the first lists every pod shows up, and few have changed.
-fn wake_pod(syncer: &Syncer, key: String) {
-    let is_news =
-        syncer.computing.pods.is_synced() && syncer.worker.pods.is_synced() && syncer.worker.secrets.is_synced();
-    if is_news { syncer.queues.pods.add(key) } else { syncer.queues.pods.sweep(key) }
-}
-
 fn routes(syncer: &Syncer) {
     syncer.queues.endpoints.add(ONLY);
     unstarted_pods(syncer);
 }
 
 fn unstarted_pods(syncer: &Syncer) {
-    syncer
-        .computing
-        .pods
-        .all()
-        .iter()
-        .filter(|pod| !pod.has_started)
-        .for_each(|pod| syncer.queues.pods.add(pod.id.key()));
+    syncer.computing.pods.all().iter().filter(|pod| !pod.has_started).for_each(|pod| pods::wake(syncer, pod.id.key()));
 }
 
 fn binding(syncer: &Syncer, _: Seen<Binding>, new: Seen<Binding>) {
@@ -162,14 +149,14 @@ fn vnode(syncer: &Syncer, old: Seen<Vnode>, new: Seen<Vnode>) {
             queues.heartbeats.add(node.to_owned());
             queues.companions.add(node.to_owned());
             queues.binding.add(ONLY);
-            syncer.computing.pods.find(&vnode.name).iter().for_each(|pod| wake_pod(syncer, pod.id.key()));
+            syncer.computing.pods.find(&vnode.name).iter().for_each(|pod| pods::wake(syncer, pod.id.key()));
         }
     }
 }
 
 fn virtual_pod(syncer: &Syncer, old: Seen<PackedVirtual>, new: Seen<PackedVirtual>) {
     let (queues, Some(pod)) = (&syncer.queues, new.or(old)) else { return };
-    wake_pod(syncer, pod.id.key());
+    pods::wake(syncer, pod.id.key());
     if let Some(gone) = old.filter(|old| new.is_none_or(|new| new.id != old.id)) {
         gone.references.iter().for_each(|reference| queues.copies.add(reference.clone()));
         if syncer.worker.physical_pod(&gone.id).is_some() {
@@ -177,7 +164,9 @@ fn virtual_pod(syncer: &Syncer, old: Seen<PackedVirtual>, new: Seen<PackedVirtua
         }
     }
     let stage = |pod: &Arc<PackedVirtual>| (pod.id.uid.clone(), pod.is_finished(), pod.deletion_grace);
-    for changed in old.into_iter().chain(new).filter(|_| old.map(stage) != new.map(stage)) {
+    // A pod bears on its node only once it is admitted.
+    let is_arriving = old.is_none() && !pod.is_placeholder && !pod.has_started && pod.is_wanted();
+    for changed in old.into_iter().chain(new).filter(|_| !is_arriving && old.map(stage) != new.map(stage)) {
         if let Some(node) = syncer.node_behind(&changed.vnode) {
             if changed.is_placeholder {
                 queues.companions.add(node.clone());
@@ -212,7 +201,7 @@ fn worker_pod(syncer: &Syncer, old: Seen<WorkerPod>, new: Seen<WorkerPod>) {
                 }
             }
             WorkerPod::Leased(physical) => {
-                queues.pods.add(physical.of.key());
+                pods::wake(syncer, physical.of.key());
                 if old_share != new_share {
                     queues.nodes.add(physical.node.clone());
                 }
@@ -221,11 +210,11 @@ fn worker_pod(syncer: &Syncer, old: Seen<WorkerPod>, new: Seen<WorkerPod>) {
     }
 }
 
-fn held(syncer: &Syncer, held: &Held, wake_pod: impl Fn(String)) {
+fn held(syncer: &Syncer, held: &Held, wake_pod: fn(&Syncer, String)) {
     held.secrets.iter().for_each(|secret| syncer.queues.copies.add(secret.clone()));
     match &held.purpose {
         Purpose::Copy(reference) => syncer.queues.copies.add(reference.clone()),
-        Purpose::Tokens { of, .. } => wake_pod(of.key()),
+        Purpose::Tokens { of, .. } => wake_pod(syncer, of.key()),
         Purpose::Foreign => {}
     }
 }

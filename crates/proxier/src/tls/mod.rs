@@ -124,8 +124,7 @@ fn self_signed(address: IpAddr) -> anyhow::Result<Identity> {
 
 /// A client certificate is optional, since callers may bring a token instead. One that is sent must verify.
 fn configure(identity: &Identity, authorities: &str) -> anyhow::Result<ServerConfig> {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is the provider that kube uses")]
-    let crypto = Arc::new(rustls::crypto::ring::default_provider());
+    let crypto = Arc::new(kubeocean_runtime::client::crypto());
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(authorities.as_bytes()).flatten());
     let verifier = if roots.is_empty() {

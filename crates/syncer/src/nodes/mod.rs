@@ -16,7 +16,7 @@ use kubeocean_translate::{
     pod::{PackedVirtual, Phase},
 };
 
-use crate::{computing::port_key, lending::Verdict, over_lease::OverLease, state::Syncer};
+use crate::{computing::port_key, lending::Verdict, over_lease::OverLease, pods, state::Syncer};
 
 pub async fn reconcile(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
     let (now, settings) = (Timestamp::now(), syncer.settings());
@@ -98,13 +98,13 @@ fn wake_pods(syncer: &Syncer, node: &str, vnode: Option<&Vnode>, verdict: Option
         if verdict.standing.is_evicting() && !physical.is_finished() {
             syncer.queues.reclaims.add(key);
         } else if may_stop || !physical.is_finished() && syncer.computing.pods.get(&key).is_some_and(has_old_terms) {
-            syncer.queues.pods.add(key);
+            pods::wake(syncer, key);
         }
     }
     for pod in vnode.iter().flat_map(|vnode| syncer.computing.pods.find(&vnode.name)) {
         // One that has its physical pod only waits for the worker.
         if pod.waits_to_grow || !pod.has_started && syncer.worker.physical_pod(&pod.id).is_none() {
-            syncer.queues.pods.add(pod.id.key());
+            pods::wake(syncer, pod.id.key());
         }
     }
 }

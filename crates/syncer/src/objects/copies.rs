@@ -26,7 +26,7 @@ pub async fn reconcile(syncer: &Syncer, source: Reference) -> anyhow::Result<Nex
     if source.kind == Kind::Claim {
         let users = syncer.computing.pods.find(&source.to_string());
         let waiting = users.iter().filter(|pod| syncer.ledger.holds(&pod.id));
-        waiting.for_each(|pod| syncer.queues.pods.add(pod.id.key()));
+        waiting.for_each(|pod| pods::wake(syncer, pod.id.key()));
     }
     Ok(Next::ON_CHANGE)
 }

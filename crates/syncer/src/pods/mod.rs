@@ -2,6 +2,7 @@
 
 pub mod events;
 mod follow;
+mod lanes;
 pub mod reclaim;
 mod start;
 mod stop;
@@ -15,6 +16,7 @@ use kubeocean_translate::pod::{
     status::Status,
 };
 
+pub use self::lanes::{check, wake};
 use crate::{ledger, lending::Verdict, metrics::MARKED_FAILED, state::Syncer};
 
 pub async fn reconcile(syncer: &Syncer, key: String) -> anyhow::Result<Next> {

@@ -108,7 +108,8 @@ impl Translated {
         bounds::cap_grace(&mut spec, placement.max_grace);
         json::set(&mut spec, "activeDeadlineSeconds", bounds::deadline(&self.spec, placement.now, placement.ends_at));
 
-        json!({ "metadata": self.metadata(anchor), "spec": spec })
+        // `json!` would copy them.
+        Value::from_iter([("metadata", self.metadata(anchor)), ("spec", spec)])
     }
 
     fn metadata(&self, anchor: &Anchor) -> Value {

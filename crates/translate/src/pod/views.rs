@@ -7,7 +7,7 @@ use k8s_openapi::{
 };
 use kubeocean_api::keys::annotation;
 use kubeocean_leasing::{Resources, requests};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{CONTAINER_LISTS, hostname, references, references::Reference, status, update::Record};
 use crate::{Labels, anchor, json};
@@ -81,7 +81,7 @@ impl VirtualPod {
             created: metadata.creation_timestamp?.0,
             labels: metadata.labels.unwrap_or_default(),
             annotations: metadata.annotations.unwrap_or_default(),
-            status: json::fields(&body["status"]).into(),
+            status: Some(json::take(&mut body, "status")).filter(Value::is_object).unwrap_or_else(|| Map::new().into()),
             version: metadata.resource_version,
             generation: metadata.generation,
             owner: owners.iter().find(|owner| owner.controller == Some(true)).or(owners.first()).cloned(),

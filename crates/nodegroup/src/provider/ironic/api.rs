@@ -51,8 +51,7 @@ impl Api {
             let why = "an https endpoint needs a Secret whose `ca.crt` holds a PEM certificate";
             return Err(Problem::invalid_spec("provider.ironic.caSecretRef", why));
         }
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is the provider that kube uses")]
-        let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let tls = ClientConfig::builder_with_provider(Arc::new(kubeocean_runtime::client::crypto()));
         let tls =
             tls.with_safe_default_protocol_versions().map_err(|error| Problem::new("IronicUnreachable", error))?;
         let tls = tls.with_root_certificates(roots).with_no_client_auth();
