@@ -1,6 +1,9 @@
 //! 200 MB from a real kubelet, through the vnode and straight from the worker.
 
-use std::time::Instant;
+use std::{
+    io::{Read, copy, sink},
+    time::{Duration, Instant},
+};
 
 use kubeocean_e2e::{
     install::{self, FIRST, MOUNT},
@@ -12,11 +15,22 @@ use crate::report::{Report, percentile, progress};
 
 const BYTES: u64 = 200_000_000;
 const ROUNDS: usize = 3;
+const STALL: Duration = Duration::from_secs(10);
 
 fn seconds_to_read(program: Program) -> f64 {
     let (started, mut running) = (Instant::now(), program.start());
-    assert_eq!(std::io::copy(&mut running.stdout, &mut std::io::sink()).unwrap(), BYTES);
+    assert_eq!(copy(&mut running.stdout, &mut sink()).unwrap(), BYTES);
     started.elapsed().as_secs_f64()
+}
+
+/// A relay that buffers would take in the rest while its client stops reading.
+fn memory_behind_a_stalled_reader(program: Program) -> f64 {
+    let mut running = program.start();
+    let first = copy(&mut running.stdout.by_ref().take(BYTES / 10), &mut sink()).unwrap();
+    std::thread::sleep(STALL);
+    let memory = proxiers_memory();
+    assert_eq!(first + copy(&mut running.stdout, &mut sink()).unwrap(), BYTES);
+    memory
 }
 
 fn proxiers_memory() -> f64 {
@@ -58,7 +72,9 @@ pub fn measure(report: &mut Report) {
             percentile(&direct, 50),
             2.0,
         );
+        peak = peak.max(memory_behind_a_stalled_reader(team.kubectl(&format!("{name} source {rest}"))));
     }
     report.note("Proxier resident before", before, "MiB");
     report.note("Proxier resident afterwards", peak, "MiB");
+    report.at_most("Proxier growth, a stalled reader included", peak - before, "MiB", 10.0);
 }

@@ -42,18 +42,16 @@ impl Record {
             limited: pod.is_limited,
             labels: pod.labels.keys().cloned().collect(),
             annotations: pod.annotations.keys().cloned().collect(),
-            parts: parts
-                .into_iter()
-                .map(|(part, value)| (part, names::hash(&value.to_string())[..16].to_owned()))
-                .collect(),
+            parts: parts.into_iter().map(|(part, value)| (part, digest(value))).collect(),
         }
     }
 }
 
 /// The patch for the `resize` subresource, if the resources have changed.
 pub fn resize(wanted: &Translated, physical: &PhysicalPod) -> Option<Value> {
-    let has_changed = Record::of(wanted).parts.get("resources") != physical.record.parts.get("resources");
-    has_changed.then(|| json!({ "metadata": { "uid": physical.uid }, "spec": resources(&wanted.spec) }))
+    let resources = resources(&wanted.spec);
+    let has_changed = physical.record.parts.get("resources") != Some(&digest(&resources));
+    has_changed.then(|| json!({ "metadata": { "uid": physical.uid }, "spec": resources }))
 }
 
 /// The patch for the pod itself. It records the resources as sent only if they `were_resized`.
@@ -61,7 +59,7 @@ pub fn pod(wanted: &Translated, physical: &PhysicalPod, were_resized: bool) -> O
     let (sent, mut record) = (&physical.record, Record::of(wanted));
     if !were_resized {
         record.parts.remove("resources");
-        record.parts.extend(sent.parts.get_key_value("resources").map(|(part, digest)| (part.clone(), digest.clone())));
+        record.parts.extend(sent.parts.get_key_value("resources").map(|(part, sent)| (part.clone(), sent.clone())));
     }
     if record == *sent {
         return None;
@@ -100,6 +98,10 @@ pub fn ephemeral(wanted: &Translated, physical: &PhysicalPod) -> Vec<Value> {
     let add =
         |container| json!({ "metadata": { "uid": physical.uid }, "spec": { "ephemeralContainers": [container] } });
     json::items(&wanted.spec["ephemeralContainers"]).filter(is_new).map(add).collect()
+}
+
+fn digest(part: &Value) -> String {
+    names::hash(&part.to_string())[..16].to_owned()
 }
 
 fn image_part(container: &Value) -> String {
