@@ -95,8 +95,9 @@ impl Proxier {
         vnodes.on_change(move |_, _| announcer.send_replace(()));
         let mention = prefix.clone();
         let pods = Cache::new(Objects::of::<Pod>(home), move |pod| ListedPod::read(pod, &prefix));
-        // The metadata says whose a pod is.
-        let mounted = Objects::of::<Pod>(&worker).within(mount).without(["spec", "status"]);
+        // Only whose a pod is and where it runs are read.
+        let unread = ["spec.affinity", "spec.containers", "spec.initContainers", "spec.volumes", "status"];
+        let mounted = Objects::of::<Pod>(&worker).within(mount).without(unread);
         let physical_pods =
             Cache::new(mounted, move |pod| PhysicalPod::read(&pod.metadata, &pod.data, &uid).map(MeteredPod::of));
         Ok(Self {

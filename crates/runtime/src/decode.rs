@@ -65,6 +65,11 @@ impl<'de> Visitor<'de> for &Unread {
         Ok(Value::Null)
     }
 
+    /// A delete may be answered with a `Status`, whose `status` is a word.
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(text.into())
+    }
+
     fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<Value, A::Error> {
         std::iter::from_fn(|| elements.next_element_seed(self).transpose()).collect()
     }
@@ -182,6 +187,12 @@ mod tests {
             "spec": { "containers": [container, container], "initContainers": null, "env": 4 },
         });
         assert_eq!(unread.decode(&object.to_string(), &|_| true).unwrap().data, expected);
+    }
+
+    #[test]
+    fn reads_the_answer_to_a_delete() {
+        let answer = Unread::of(["status.images"]).decode(r#"{"metadata":{},"status":"Success"}"#, &|_| true);
+        assert_eq!(answer.unwrap().data["status"], "Success");
     }
 
     #[test]

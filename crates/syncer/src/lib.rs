@@ -101,7 +101,10 @@ async fn beat(syncer: &Syncer) {
 async fn reconcile(syncer: &Syncer) {
     let queues = &syncer.queues;
     let with_worker = async {
+        syncer.worker.known().await;
+        triggers::all_nodes(syncer);
         syncer.worker.synced().await;
+        syncer.memory.lock().listing_since = None;
         triggers::all_objects(syncer);
         together!(
             queues.companions.run(CONCURRENCY, |node| nodes::companions::reconcile(syncer, node)),

@@ -1,6 +1,6 @@
 //! All that the reconcilers share. None of it needs to survive a restart.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use jiff::Timestamp;
 use kube::Client;
@@ -79,6 +79,8 @@ pub struct Memory {
     pub lent: HashMap<String, Resources>,
     /// The ports of vnodes that are being created, by worker node.
     pub new_vnodes: HashMap<String, u16>,
+    /// When the first lists began, until all are complete.
+    pub listing_since: Option<Instant>,
 }
 
 impl Syncer {
@@ -110,7 +112,7 @@ impl Syncer {
             lent: Meter::new(&meter::LENT),
             used: Meter::new(&meter::USED),
             settings: Mutex::new(Arc::new(Settings::of(&binding))),
-            memory: Mutex::default(),
+            memory: Mutex::new(Memory { listing_since: Some(Instant::now()), ..Memory::default() }),
         }
     }
 

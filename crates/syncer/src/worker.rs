@@ -174,10 +174,7 @@ impl Worker {
 
     pub async fn synced(&self) {
         join!(
-            self.nodes.synced(),
-            self.pods.synced(),
-            self.policies.synced(),
-            self.anchor.synced(),
+            self.known(),
             self.csi_nodes.synced(),
             self.config_maps.synced(),
             self.secrets.synced(),
@@ -189,6 +186,10 @@ impl Worker {
     /// Whether the caches that decide what is lent have been filled.
     pub fn is_known(&self) -> bool {
         self.nodes.is_synced() && self.pods.is_synced() && self.policies.is_synced() && self.anchor.is_synced()
+    }
+
+    pub async fn known(&self) {
+        join!(self.nodes.synced(), self.pods.synced(), self.policies.synced(), self.anchor.synced());
     }
 
     /// Whether any of those has lost touch with the worker.

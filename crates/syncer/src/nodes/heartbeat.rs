@@ -15,13 +15,14 @@ const DURATION_SECONDS: u32 = 40;
 /// The vnodes take turns through the interval, or all would renew at once for ever after a start. Those that share a
 /// turn share the cost of waking up.
 const TURNS: u16 = 50;
+/// Several times what the first lists take with 1,000 vnodes.
+const LONGEST_START: Duration = Duration::from_secs(45);
 
 pub async fn renew(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
     let is_alive = syncer.link.is_up() && syncer.worker.nodes.get(&node).is_some_and(|node| node.is_reporting());
     let Some(vnode) = syncer.vnode_of(&node).filter(|_| is_alive) else { return Ok(Next::ON_CHANGE) };
-    let pods = &syncer.computing.pods;
     // A syncer that cannot get started must not pass for one that runs pods.
-    if !pods.is_synced() && pods.is_stale() {
+    if syncer.memory.lock().listing_since.is_some_and(|since| since.elapsed() > LONGEST_START) {
         return Ok(Next::after(INTERVAL));
     }
     let lease = json!({
