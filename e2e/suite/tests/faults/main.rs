@@ -11,6 +11,7 @@ mod damage;
 mod invariants;
 mod leaders;
 mod life;
+mod priorities;
 mod snapshot;
 mod terms;
 mod world;
