@@ -76,8 +76,9 @@ syncer:
     physical: {qps: 0, burst: 0}
   replicas: 2
   image: {}
+  # The requests cover a burst of 10,000 pods on 1,000 vnodes. See docs/performance.md.
   resources:
-    requests: {cpu: 50m, memory: 64Mi}
+    requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 1Gi}
   serviceAccount: {create: true, name: kubeocean-syncer, annotations: {}}
   rbac: {create: true, clusterRoleName: kubeocean-syncer, clusterRoleBindingName: kubeocean-syncer}
@@ -108,7 +109,7 @@ proxier:
   replicas: 2
   image: {}
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 25m, memory: 64Mi}
     limits: {memory: 512Mi}
   serviceAccount: {create: true, name: kubeocean-proxier, annotations: {}}
   rbac: {create: true, clusterRoleName: kubeocean-proxier, clusterRoleBindingName: kubeocean-proxier}

@@ -24,6 +24,8 @@ use crate::{
 pub const TEAM: &str = "team";
 pub const PODS_PER_NODE: usize = 10;
 pub const PODS_PER_GROUP: usize = 100;
+/// A leader must sit out the restart of an API server, which at the full size can outlast the usual deadline.
+const PATIENT_LEADER: [&str; 2] = ["--leader-election-lease-duration=150s", "--leader-election-renew-deadline=120s"];
 
 pub struct Fleet {
     pub computing: Bare,
@@ -65,7 +67,8 @@ impl Fleet {
         counters::start_counting();
         // The manager and the proxier use another account, so that their calls are not counted as the syncer's.
         FIRST.store_secret("kubeconfig", &std::fs::read_to_string(WORKER.file("admin.kubeconfig")).unwrap());
-        let manager = start_server("manager", &local::template_flags());
+        let manager =
+            start_server("manager", &[&local::template_flags()[..], &PATIENT_LEADER.map(str::to_owned)].concat());
         COMPUTING.create(&FIRST.binding_with(json!({ "nodeSelector": null })));
         COMPUTING.until("clusterbindings", FIRST.binding, |binding| binding.is("Connected"));
         FIRST.set_policy(json!({ "resourceLimits": null }));
@@ -107,7 +110,8 @@ impl Fleet {
             self.metrics_port.set(Some(port));
             format!(
                 "\"$KUBEOCEAN_BINARY\" syncer --metrics-bind-address=127.0.0.1:{port} --health-probe-bind-address=0 \
-                 --worker-kubeconfig \"$WORKER_KUBECONFIG\" --leader-election-identity=$$"
+                 --worker-kubeconfig \"$WORKER_KUBECONFIG\" --leader-election-identity=$$ {}",
+                PATIENT_LEADER.join(" ")
             )
         });
         let arguments = [

@@ -15,8 +15,8 @@ const DURATION_SECONDS: u32 = 40;
 /// The vnodes take turns through the interval, or all would renew at once for ever after a start. Those that share a
 /// turn share the cost of waking up.
 const TURNS: u16 = 50;
-/// Several times what the first lists take with 1,000 vnodes.
-const LONGEST_START: Duration = Duration::from_secs(45);
+/// Twice what the first lists took with 1,000 vnodes on overloaded API servers.
+const LONGEST_START: Duration = Duration::from_secs(90);
 
 pub async fn renew(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
     let is_alive = syncer.link.is_up() && syncer.worker.nodes.get(&node).is_some_and(|node| node.is_reporting());

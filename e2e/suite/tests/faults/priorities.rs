@@ -14,7 +14,8 @@ fn a_running_pod_does_not_wait_behind_new_ones() {
     world.bind();
     let team = Namespace::new();
     team.run("running", VNODE, json!({}));
-    let is_on_pods = |call: &Call, method| call.cluster == "worker" && call.method == method && call.path.contains("/pods");
+    let is_on_pods =
+        |call: &Call, method| call.cluster == "worker" && call.method == method && call.path.contains("/pods");
     let gate = Arc::new(Semaphore::new(0));
     let held = Fault::Hold(gate.clone());
     world.inject(move |call| if is_on_pods(call, "POST") { held.clone() } else { Fault::None });
