@@ -109,7 +109,7 @@ proxier:
   replicas: 2
   image: {}
   resources:
-    requests: {cpu: 25m, memory: 64Mi}
+    requests: {cpu: 10m, memory: 64Mi}
     limits: {memory: 512Mi}
   serviceAccount: {create: true, name: kubeocean-proxier, annotations: {}}
   rbac: {create: true, clusterRoleName: kubeocean-proxier, clusterRoleBindingName: kubeocean-proxier}

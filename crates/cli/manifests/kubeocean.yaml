@@ -97,7 +97,7 @@ data:
               image: "localhost/kubeocean:0.2.0"
               imagePullPolicy: IfNotPresent
               securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true}
-              resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"10m","memory":"32Mi"}}
+              resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"10m","memory":"64Mi"}}
               terminationMessagePolicy: FallbackToLogsOnError
               args: ["proxier","--cluster-domain=cluster.local","--listen-port=10250","--metrics-enabled=true","--tls-fallback-dir=/etc/kubeocean/tls","--log-level=info","--log-format=json","--health-probe-bind-address=:8081","--metrics-bind-address=:8080"]
               env:
@@ -149,7 +149,7 @@ data:
               image: "localhost/kubeocean:0.2.0"
               imagePullPolicy: IfNotPresent
               securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true}
-              resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"50m","memory":"64Mi"}}
+              resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"128Mi"}}
               terminationMessagePolicy: FallbackToLogsOnError
               args: ["syncer","--cluster-domain=cluster.local","--leader-elect=true","--physical-client-qps=0","--physical-client-burst=0","--virtual-client-qps=0","--virtual-client-burst=0","--log-level=info","--log-format=json","--health-probe-bind-address=:8081","--metrics-bind-address=:8080"]
               env:
@@ -760,7 +760,7 @@ spec:
         control-plane: kubeocean-manager
       annotations:
         # It reads the templates when it starts.
-        kubeocean.io/templates-hash: 949720b6d2868a008b2618a1edc52cdd9b9c4849d10b31c1f33560ac35970271
+        kubeocean.io/templates-hash: 67f1ce454bbfdaa37db3fe0374a2332c574d1f40a7b42b4b0cbc4dfc1f9127ba
     spec:
       serviceAccountName: "kubeocean-manager"
       enableServiceLinks: false
