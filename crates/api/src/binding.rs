@@ -92,6 +92,14 @@ fn mount_namespace_is_fixed_once_bound() -> Rule {
     .message("spec.mountNamespace cannot change once the worker is bound: delete the binding and create it again")
 }
 
+/// The types of the conditions that the syncer sets on its binding. Each is absent until it has first been false.
+pub mod syncer_condition {
+    /// False while the syncer cannot list or watch something in the computing cluster. Its vnodes are then closed.
+    pub const CACHES_SYNCED: &str = "CachesSynced";
+    /// False while an unbinding waits for something that does not go by itself. The message names it.
+    pub const CLEANED_UP: &str = "CleanedUp";
+}
+
 impl BindingSpec {
     pub fn mount_namespace(&self) -> &str {
         self.mount_namespace.as_deref().unwrap_or(names::MOUNT_NAMESPACE)

@@ -1,10 +1,12 @@
 //! What a worker cluster lends, and when. Nothing here does I/O or reads a clock.
 //!
-//! [`policy`] reads the owner's policies and picks the one that governs a node. [`limits`] turns that node's free
-//! capacity into a lease, [`standing`] says whether its vnode is open, and [`admission`] whether a pod fits.
-//! [`reclaim`] says when pods must go, and which. [`report`] sums it all up for the policy's status.
+//! [`evaluate`] decides what one node lends, and everything that needs to know calls it. It rests on [`policy`], which
+//! reads and ranks the owner's policies, on [`limits`], which turns free capacity into a lease, and on [`state`], which
+//! says whether the vnode is open. [`admission`] says whether a pod fits, and [`reclaim`] when pods must go, and which.
+//! [`report`] sums it all up for the policy's status.
 
 pub mod admission;
+pub mod decision;
 pub mod limits;
 pub mod policy;
 pub mod quantity;
@@ -14,8 +16,18 @@ pub mod requests;
 pub mod resources;
 pub mod schedule;
 pub mod selector;
-pub mod standing;
+pub mod state;
 
+/// The former name of [`state`].
+#[deprecated(note = "use `state`")]
+pub mod standing {
+    pub use crate::state::{ClosedSince, WITHDRAWAL_PERIOD, Withdrawal};
+
+    #[deprecated(note = "use `state::LendingState`")]
+    pub type Standing = crate::state::LendingState;
+}
+
+pub use decision::{LendingDecision, evaluate};
 pub use quantity::Quantity;
 pub use resources::Resources;
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kubeocean_api::{
     keys::label,
     policy::{PolicySpec, Scope},
@@ -17,6 +18,9 @@ const DEFAULT_MAX_GRACE_SECONDS: i32 = 120;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub name: String,
+    /// The ClusterBinding that it lends to.
+    binding: String,
+    is_deleting: bool,
     created: Timestamp,
     scope: Scope,
     /// Selects every node when it cannot be read, so that no node passes to a younger policy.
@@ -42,12 +46,31 @@ pub struct Terms {
 impl Policy {
     /// Never fails: a policy that cannot be read still holds its place in line.
     pub fn read(name: &str, created: Timestamp, spec: &Value) -> Self {
+        let binding = spec["cluster"].as_str().unwrap_or_default().trim().to_owned();
         let spec = PolicySpec::deserialize(spec).map_err(|error| Invalid::new("spec", error, "cannot be read"));
         let scope = spec.as_ref().ok().and_then(|spec| spec.scope).unwrap_or_default();
         let selector =
             spec.as_ref().map_err(Invalid::clone).and_then(|spec| Selector::read(spec.node_selector.as_ref()));
         let terms = selector.as_ref().map_err(Invalid::clone).and(spec).and_then(|spec| Terms::read(&spec));
-        Self { name: name.to_owned(), created, scope, selector: selector.unwrap_or_default(), terms }
+        let selector = selector.unwrap_or_default();
+        Self { name: name.to_owned(), binding, is_deleting: false, created, scope, selector, terms }
+    }
+
+    /// Reads a stored object. One that has no creation time yet is younger than all others.
+    pub fn from_object(metadata: &ObjectMeta, spec: &Value) -> Self {
+        let created = metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |created| created.0);
+        let policy = Self::read(metadata.name.as_deref().unwrap_or_default(), created, spec);
+        Self { is_deleting: metadata.deletion_timestamp.is_some(), ..policy }
+    }
+
+    /// The name of the ClusterBinding that the policy lends to.
+    pub fn binding(&self) -> &str {
+        &self.binding
+    }
+
+    /// Whether the policy counts for this binding. One that is being deleted counts for none.
+    pub fn applies_to(&self, binding: &str) -> bool {
+        self.binding == binding && !self.is_deleting
     }
 
     pub fn selects(&self, node: &str, labels: &BTreeMap<String, String>) -> bool {
@@ -90,6 +113,11 @@ impl<'a> Ranking<'a> {
         let mut policies: Vec<_> = policies.into_iter().collect();
         policies.sort_by(|a, b| a.seniority().cmp(&b.seniority()));
         Self(policies)
+    }
+
+    /// Ranks those of a worker's policies that count for the binding with this name.
+    pub fn for_binding(policies: impl IntoIterator<Item = &'a Policy>, binding: &str) -> Self {
+        Self::new(policies.into_iter().filter(|policy| policy.applies_to(binding)))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &'a Policy> {

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use k8s_openapi::ByteString;
 use kube::ResourceExt;
 use kubeocean_api::keys::label;
-use kubeocean_runtime::{Next, Object};
+use kubeocean_runtime::{Object, Requeue};
 use kubeocean_translate::json;
 use serde_json::{Value, json};
 use x509_parser::{
@@ -43,12 +43,12 @@ impl Request {
     }
 }
 
-pub async fn reconcile(manager: &Manager, name: String) -> anyhow::Result<Next> {
+pub async fn reconcile(manager: &Manager, name: String) -> anyhow::Result<Requeue> {
     let proxier_user = manager.templates.proxier_user(manager.client.default_namespace());
-    let Some(request) = manager.requests.get(&name) else { return Ok(Next::ON_CHANGE) };
+    let Some(request) = manager.requests.get(&name) else { return Ok(Requeue::ON_CHANGE) };
     // Anyone else's request is none of our business.
     let Some(spec) = request.spec.as_ref().filter(|spec| spec["username"] == proxier_user) else {
-        return Ok(Next::ON_CHANGE);
+        return Ok(Requeue::ON_CHANGE);
     };
     // The API server put this there, from the token that the request was made with.
     let pod_uid = &spec["extra"]["authentication.kubernetes.io/pod-uid"][0];
@@ -56,16 +56,16 @@ pub async fn reconcile(manager: &Manager, name: String) -> anyhow::Result<Next> 
     let pod = pods.iter().find(|pod| *pod_uid == pod.uid && pod.component == Component::Proxier.name());
     let (type_, message) = match pod {
         // Its status may be later than its request, and then wakes us.
-        _ if pod_uid.is_string() && pod.is_none_or(|pod| pod.addresses.is_empty()) => return Ok(Next::ON_CHANGE),
+        _ if pod_uid.is_string() && pod.is_none_or(|pod| pod.addresses.is_empty()) => return Ok(Requeue::ON_CHANGE),
         None => ("Denied", "it was not made with a pod's own token"),
         Some(pod) => verify(spec, pod)
             .map_or_else(|why| ("Denied", why), |()| ("Approved", "it names only the proxier's own address")),
     };
     let condition = json!({ "type": type_, "status": "True", "reason": "KubeoceanManager", "message": message });
     let patch = json!({ "metadata": { "resourceVersion": request.version }, "status": { "conditions": [condition] } });
-    manager.requests.absorb(manager.requests.objects().patch_by_key(&name, Some("approval"), &patch)).await?;
+    manager.requests.write_through(manager.requests.objects().patch_by_key(&name, Some("approval"), &patch)).await?;
     tracing::info!(request = name, decision = type_, message, "decided on a certificate");
-    Ok(Next::ON_CHANGE)
+    Ok(Requeue::ON_CHANGE)
 }
 
 fn verify(spec: &Value, pod: &ServerPod) -> Result<(), &'static str> {

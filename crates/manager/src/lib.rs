@@ -70,7 +70,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
                 manager.approvals.run(CONCURRENCY, |name| certificates::reconcile(&manager, name)),
             )
         };
-        join!(manager.follow(), reconcile);
+        join!(manager.watch(), reconcile);
         Ok(())
     };
     options.election.lead(&server, "kubeocean-manager-leader", work).await

@@ -92,7 +92,7 @@ async fn ensure(manager: &Manager, cache: &Cache<Owned>, binding: &Binding, mani
             format!("{} {} exists and is not this binding's", cache.objects().plural(), cache.objects().key(name));
         return Err(Problem::new("NameTaken", message));
     }
-    if let Some(applied) = cache.absorb(cache.objects().apply(name, manifest)).await.map_err(failed)? {
+    if let Some(applied) = cache.write_through(cache.objects().apply(name, manifest)).await.map_err(failed)? {
         manager.applied.lock().insert(applied.uid.clone(), (applied.digest.clone(), sent));
     }
     Ok(())
@@ -107,7 +107,7 @@ pub async fn remove_all(manager: &Manager, binding_name: &str, binding_uid: &str
         // In the foreground, so that it is gone only when its pods are.
         let deletion =
             manager.deployments.objects().delete(&deployment.name, &deployment.uid, DeleteParams::foreground());
-        manager.deployments.absorb(deletion).await?;
+        manager.deployments.write_through(deletion).await?;
     }
     if !deployments.is_empty() {
         return Ok(false);

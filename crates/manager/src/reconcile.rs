@@ -6,14 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
 use kube::ResourceExt;
 use kubeocean_api::{
     binding::{BindingPhase, BoundWorker},
     keys::finalizer,
 };
 use kubeocean_leasing::selector::Selector;
-use kubeocean_runtime::{Binding, Next, metrics::Histogram};
+use kubeocean_runtime::{Binding, Requeue, clock, metrics::Histogram};
 use kubeocean_translate::json;
 use serde_json::json;
 
@@ -32,23 +31,23 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 /// So that one lost call does not leave a binding Failed for long.
 const SECOND_LOOK: Duration = Duration::from_secs(1);
 
-pub async fn reconcile(manager: &Manager, name: String) -> anyhow::Result<Next> {
+pub async fn reconcile(manager: &Manager, name: String) -> anyhow::Result<Requeue> {
     let binding = manager.bindings.get(&name);
     sweep(manager, &name, binding.as_deref()).await?;
     let Some(binding) = binding else {
         manager.sessions.forget(&name);
         [&SYNCS, &SYNC_ERRORS].iter().for_each(|counter| counter.remove(&[&name]));
-        return Ok(Next::ON_CHANGE);
+        return Ok(Requeue::ON_CHANGE);
     };
     SYNCS.increment(&[&name]);
     SYNC_ERRORS.add(&[&name], 0.0);
     let started = Instant::now();
     let outcome = match (binding.is_deleting(), binding.has_finalizer(finalizer::MANAGER)) {
-        (true, false) => Ok(Next::ON_CHANGE),
+        (true, false) => Ok(Requeue::ON_CHANGE),
         (true, true) if !binding.has_finalizer(finalizer::SYNCER) => unbind(manager, &binding).await,
         // The write wakes us again.
         (false, false) => {
-            Ok(binding.set_finalizer(&manager.bindings, finalizer::MANAGER, true).await.map(|()| Next::ON_CHANGE)?)
+            Ok(binding.set_finalizer(&manager.bindings, finalizer::MANAGER, true).await.map(|()| Requeue::ON_CHANGE)?)
         }
         (_, true) => serve(manager, &binding).await,
     };
@@ -68,7 +67,7 @@ async fn sweep(manager: &Manager, name: &str, current: Option<&Binding>) -> anyh
     Ok(())
 }
 
-async fn serve(manager: &Manager, binding: &Binding) -> anyhow::Result<Next> {
+async fn serve(manager: &Manager, binding: &Binding) -> anyhow::Result<Requeue> {
     let checked = check(manager, binding).await;
     let claimed = match &checked {
         Ok((session, worker)) if !binding.is_deleting() => session.claim(binding).await.map(|()| Some(worker.clone())),
@@ -111,7 +110,7 @@ async fn check(manager: &Manager, binding: &Binding) -> Result<(Arc<Session>, Bo
 }
 
 /// The last steps, once the syncer has removed its part.
-async fn unbind(manager: &Manager, binding: &Binding) -> anyhow::Result<Next> {
+async fn unbind(manager: &Manager, binding: &Binding) -> anyhow::Result<Requeue> {
     // Without a stored credential the worker was never bound, or was released before that was deleted.
     let stored = owned::stored_credential(manager, binding);
     let must_release = stored.is_some() && !binding.abandons_worker();
@@ -128,7 +127,7 @@ async fn unbind(manager: &Manager, binding: &Binding) -> anyhow::Result<Next> {
     if owned::remove_all(manager, binding.name(), binding.uid()).await? {
         binding.set_finalizer(&manager.bindings, finalizer::MANAGER, false).await?;
         tracing::info!(binding = binding.name(), "unbound");
-        return Ok(Next::ON_CHANGE);
+        return Ok(Requeue::ON_CHANGE);
     }
     report(manager, binding, Ok(None), Ok(())).await
 }
@@ -138,7 +137,7 @@ async fn report(
     binding: &Binding,
     claimed: Result<Option<BoundWorker>, Problem>,
     deployed: Result<(), Problem>,
-) -> anyhow::Result<Next> {
+) -> anyhow::Result<Requeue> {
     let (pods, deployments) = (manager.pods.find(binding.uid()), manager.deployments.find(binding.name()));
     let [syncer, proxier] = Component::BOTH.map(|component| {
         let deployment = deployments.iter().find(|deployment| deployment.name == component.deployment_name(binding));
@@ -159,13 +158,13 @@ async fn report(
     };
 
     let previous = binding.0.status.clone().unwrap_or_default();
-    let next = findings.status(&previous, binding.0.metadata.generation, Timestamp::now());
+    let next = findings.status(&previous, binding.0.metadata.generation, clock::now());
     if next.phase == Some(BindingPhase::Failed) {
         SYNC_ERRORS.increment(&[binding.name()]);
     }
     if let Some(status) = json::merge_patch(&json!(previous), &json!(next)) {
         let patch = json!({ "metadata": binding.guard(), "status": status });
-        manager.bindings.absorb(manager.bindings.objects().patch_status(binding.name(), &patch)).await?;
+        manager.bindings.write_through(manager.bindings.objects().patch_status(binding.name(), &patch)).await?;
         match findings.problem() {
             None => manager.events.normal(binding.reference(), "Ready", "The worker is bound"),
             Some(problem) if next.phase == Some(BindingPhase::Failed) => {
@@ -175,5 +174,5 @@ async fn report(
         }
     }
     let has_just_failed = next.phase == Some(BindingPhase::Failed) && previous.phase != next.phase;
-    Ok(Next::after(if has_just_failed { SECOND_LOOK } else { PROBE_INTERVAL }))
+    Ok(Requeue::after(if has_just_failed { SECOND_LOOK } else { PROBE_INTERVAL }))
 }

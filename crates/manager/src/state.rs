@@ -82,9 +82,9 @@ impl Manager {
         [&self.deployments, &self.services, &self.credentials]
     }
 
-    pub async fn follow(&self) {
+    pub async fn watch(&self) {
         let secrets = Objects::of::<Secret>(&self.client);
-        let rotations = cache::follow_metadata(&secrets, |changed| {
+        let rotations = cache::watch_metadata(&secrets, |changed| {
             for binding in changed.map_or_else(|| self.bindings.all(), |secret| self.bindings.find(&cache::key(secret)))
             {
                 self.sessions.forget(binding.name());
@@ -92,10 +92,10 @@ impl Manager {
             }
         });
         join!(
-            self.bindings.follow(),
+            self.bindings.watch(),
             join_all(self.owned().map(Cache::follow)),
-            self.pods.follow(),
-            self.requests.follow(),
+            self.pods.watch(),
+            self.requests.watch(),
             rotations
         );
     }
@@ -128,7 +128,7 @@ impl Manager {
 
 pub fn connect(shared: &Arc<Manager>) {
     let manager = shared.clone();
-    shared.bindings.on_change(move |old, new| {
+    shared.bindings.subscribe(move |old, new| {
         manager.count_bindings();
         // A status write, most often our own, changes none of this.
         let essence = |binding: &Arc<Binding>| {
@@ -148,7 +148,7 @@ pub fn connect(shared: &Arc<Manager>) {
     });
     for cache in shared.owned() {
         let manager = shared.clone();
-        cache.on_change(move |old, new| {
+        cache.subscribe(move |old, new| {
             old.into_iter().chain(new).for_each(|owned| manager.queue.add(owned.binding_name.clone()));
             if let (Some(gone), None) = (old, new) {
                 manager.applied.lock().remove(&gone.uid);
@@ -156,7 +156,7 @@ pub fn connect(shared: &Arc<Manager>) {
         });
     }
     let manager = shared.clone();
-    shared.pods.on_change(move |old, new| {
+    shared.pods.subscribe(move |old, new| {
         if let Some(pod) = new.or(old) {
             manager.wake(&pod.binding_uid);
             manager
@@ -167,5 +167,5 @@ pub fn connect(shared: &Arc<Manager>) {
         }
     });
     let manager = shared.clone();
-    shared.requests.on_change(move |_, new| _ = new.inspect(|request| manager.approvals.add(request.name.clone())));
+    shared.requests.subscribe(move |_, new| _ = new.inspect(|request| manager.approvals.add(request.name.clone())));
 }

@@ -2,14 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use kubeocean_api::{
     condition::Conditions,
     names::KUBECONFIG_KEY,
     nodegroup::{BOOTSTRAP_GROUP, WorkerCluster, cluster::ClusterStatus},
 };
 use kubeocean_runtime::{
-    Next,
+    Requeue, clock,
     credential::{Credential, CredentialError},
 };
 
@@ -23,16 +22,16 @@ use crate::{
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 const TOKENS_BOUND: &str = "TokensBound";
 
-pub async fn reconcile(controller: &Arc<Controller>, key: String) -> anyhow::Result<Next> {
+pub async fn reconcile(controller: &Arc<Controller>, key: String) -> anyhow::Result<Requeue> {
     let Some(cluster) = controller.clusters.get(&key) else {
         controller.set_link(&key, None);
-        return Ok(Next::ON_CHANGE);
+        return Ok(Requeue::ON_CHANGE);
     };
     // Its machines need it until they are released.
     let is_needed = !cluster.is_deleting() || !controller.machines_by(&By::Cluster(&key)).is_empty();
     if cluster.is_protected() != is_needed && !(is_needed && cluster.is_deleting()) {
         record::protect(&controller.clusters, &*cluster, is_needed).await?;
-        return Ok(Next::ON_CHANGE);
+        return Ok(Requeue::ON_CHANGE);
     }
 
     let probed = probe(controller, &cluster).await;
@@ -40,7 +39,7 @@ pub async fn reconcile(controller: &Arc<Controller>, key: String) -> anyhow::Res
 
     let previous = cluster.status.as_ref();
     let conditions = previous.map_or(&[][..], |status| &status.conditions);
-    let mut conditions = Conditions::after(conditions, cluster.metadata.generation, Timestamp::now());
+    let mut conditions = Conditions::after(conditions, cluster.metadata.generation, clock::now());
     match probed {
         Err(problem) => conditions.set(READY, false, &problem.reason, &problem.message),
         Ok((_, approves_any_token)) => {
@@ -61,7 +60,7 @@ pub async fn reconcile(controller: &Arc<Controller>, key: String) -> anyhow::Res
     }
     let status = ClusterStatus { conditions: conditions.finish() };
     record::write_status(&controller.clusters, &*cluster, previous, &status).await?;
-    Ok(Next::after(PROBE_INTERVAL))
+    Ok(Requeue::after(PROBE_INTERVAL))
 }
 
 /// A worker that has failed a probe is connected anew, so its caches never date from before an outage.

@@ -55,7 +55,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
                 queues.certificates.run(CONCURRENCY, |key| certificates::reconcile(controller, key)),
             )
         };
-        join!(controller.follow(&options.secret_namespace), reconcile);
+        join!(controller.watch(&options.secret_namespace), reconcile);
         Ok(())
     };
     options.election.lead(&server, "kubeocean-nodegroup-leader", work).await

@@ -89,7 +89,7 @@ pub async fn write_status<K: Record, S: Serialize>(
 ) -> Result<Option<Arc<K>>, ApiError> {
     let Some(status) = merge_patch(&json!(previous), &json!(next)) else { return Ok(None) };
     let patch = json!({ "metadata": { "resourceVersion": record.resource_version() }, "status": status });
-    cache.absorb(objects(cache, record).patch_status(record.name(), &patch)).await
+    cache.write_through(objects(cache, record).patch_status(record.name(), &patch)).await
 }
 
 /// Why the condition `Ready` is not true, if it says.

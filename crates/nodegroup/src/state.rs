@@ -106,7 +106,7 @@ impl Controller {
         changed: impl Fn(&Self, &T, &T) + Send + Sync + 'static,
     ) {
         let controller = Arc::downgrade(self);
-        cache.on_change(move |old, new| {
+        cache.subscribe(move |old, new| {
             if let (Some(controller), Some(latest), Some(earlier)) = (controller.upgrade(), new.or(old), old.or(new)) {
                 changed(&controller, latest, earlier);
             }
@@ -152,14 +152,14 @@ impl Controller {
         self.machines_by(&By::Cluster(cluster)).iter().for_each(|machine| self.wake(machine));
     }
 
-    pub async fn follow(&self, other_namespaces: &[String]) {
+    pub async fn watch(&self, other_namespaces: &[String]) {
         let namespaces: BTreeSet<_> =
             other_namespaces.iter().map(String::as_str).chain([self.client.default_namespace()]).collect();
         let secrets = namespaces.into_iter().map(async |namespace| {
             let secrets = Objects::of::<Secret>(&self.client).within(namespace);
-            cache::follow_metadata(&secrets, |_| self.secrets_changed(namespace)).await;
+            cache::watch_metadata(&secrets, |_| self.secrets_changed(namespace)).await;
         });
-        join!(self.clusters.follow(), self.groups.follow(), self.machines.follow(), join_all(secrets));
+        join!(self.clusters.watch(), self.groups.watch(), self.machines.watch(), join_all(secrets));
     }
 
     pub async fn synced(&self) {

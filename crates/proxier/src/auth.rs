@@ -3,10 +3,9 @@
 use std::{collections::HashMap, time::Duration};
 
 use http::{HeaderMap, StatusCode, header::AUTHORIZATION};
-use jiff::Timestamp;
 use k8s_openapi::api::{authentication::v1::TokenReview, authorization::v1::SubjectAccessReview};
 use kube::Client;
-use kubeocean_runtime::{ApiError, Objects, fingerprint};
+use kubeocean_runtime::{ApiError, Objects, clock, fingerprint};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::Instant};
@@ -68,7 +67,7 @@ impl Gate {
 
     pub async fn authenticate(&self, certified: Option<&Certified>, headers: &HeaderMap) -> Result<Caller, Refusal> {
         // A connection can outlast its certificate.
-        if let Some(certified) = certified.filter(|certified| Timestamp::now().as_second() <= certified.expires) {
+        if let Some(certified) = certified.filter(|certified| clock::now().as_second() <= certified.expires) {
             return Ok(certified.caller.clone());
         }
         let unauthorized = || (StatusCode::UNAUTHORIZED, "Unauthorized".to_owned());

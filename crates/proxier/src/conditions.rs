@@ -1,8 +1,8 @@
 //! The proxier's two conditions on its binding.
 
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kubeocean_api::condition::Conditions;
+use kubeocean_runtime::clock;
 use serde_json::json;
 
 use crate::state::Proxier;
@@ -20,16 +20,16 @@ pub async fn set(proxier: &Proxier, type_: &str, holds: bool, reason: &str, mess
     for _ in 0..ATTEMPTS {
         let Some(binding) = cache.only() else { return };
         let previous = binding.0.status.clone().unwrap_or_default().conditions;
-        let mut conditions = Conditions::after(&previous, None, Timestamp::now());
+        let mut conditions = Conditions::after(&previous, None, clock::now());
         conditions.set(type_, holds, reason, message);
         let next = conditions.finish();
         if next == previous {
             return;
         }
         let patch = json!({ "metadata": binding.guard(), "status": { "conditions": next } });
-        match cache.absorb(cache.objects().patch_status(binding.name(), &patch)).await {
+        match cache.write_through(cache.objects().patch_status(binding.name(), &patch)).await {
             Ok(_) => return,
-            Err(error) if error.is_conflict() => _ = cache.absorb(cache.objects().get(binding.name())).await,
+            Err(error) if error.is_conflict() => _ = cache.write_through(cache.objects().get(binding.name())).await,
             Err(error) => return tracing::warn!(%error, type_, "cannot set a condition"),
         }
     }

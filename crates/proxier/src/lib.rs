@@ -77,7 +77,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         proxier.until_informed().await;
         listeners::serve(&proxier).await
     };
-    let background = async { join!(proxier.follow(), tls::issuance::keep_issued(&proxier)) };
+    let background = async { join!(proxier.watch(), tls::issuance::keep_issued(&proxier)) };
     tokio::select! {
         failed = serve => failed,
         () = drain(&proxier) => Ok(()),

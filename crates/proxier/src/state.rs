@@ -92,7 +92,7 @@ impl Proxier {
         });
         let vnodes_changed = watch::Sender::new(());
         let announcer = vnodes_changed.clone();
-        vnodes.on_change(move |_, _| announcer.send_replace(()));
+        vnodes.subscribe(move |_, _| announcer.send_replace(()));
         let mention = prefix.clone();
         let pods = Cache::new(Objects::of::<Pod>(home), move |pod| ListedPod::read(pod, &prefix));
         // Only whose a pod is and where it runs are read.
@@ -118,13 +118,13 @@ impl Proxier {
         })
     }
 
-    pub async fn follow(&self) {
+    pub async fn watch(&self) {
         let for_metrics = async {
             if self.options.metrics_enabled {
-                join!(self.physical_pods.follow(), self.kubelets.addresses.follow());
+                join!(self.physical_pods.watch(), self.kubelets.addresses.watch());
             }
         };
-        join!(self.binding.follow(), self.vnodes.follow(), self.pods.follow(), self.tls.follow(), for_metrics);
+        join!(self.binding.watch(), self.vnodes.watch(), self.pods.watch(), self.tls.watch(), for_metrics);
     }
 
     /// Waits for the computing cluster only. With the worker down we must still run, and say so to callers.

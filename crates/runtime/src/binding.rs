@@ -75,7 +75,7 @@ impl Binding {
             let others = self.0.finalizers().iter().map(String::as_str).filter(|other| *other != finalizer);
             let mut metadata = self.guard();
             metadata["finalizers"] = others.chain(present.then_some(finalizer)).collect();
-            cache.absorb(cache.objects().patch(self.name(), &json!({ "metadata": metadata }))).await?;
+            cache.write_through(cache.objects().patch(self.name(), &json!({ "metadata": metadata }))).await?;
         }
         Ok(())
     }

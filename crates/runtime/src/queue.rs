@@ -9,9 +9,9 @@ use tokio::{sync::Notify, task::yield_now};
 use tokio_util::time::DelayQueue;
 
 use crate::{
-    ApiError,
+    ApiError, clock,
     metrics::{QUEUE_DEPTH, RECONCILES},
-    waiting::{Lane, Waiting},
+    priority::{Priority, Waiting},
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -25,9 +25,9 @@ const STRIDE: usize = 16;
 
 /// When a key wants to run again if nothing changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Next(Option<Duration>);
+pub struct Requeue(Option<Duration>);
 
-impl Next {
+impl Requeue {
     pub const ON_CHANGE: Self = Self(None);
 
     pub fn after(delay: Duration) -> Self {
@@ -40,7 +40,7 @@ impl Next {
 
     /// For a time that may be missed by as much as the wall clock is stepped meanwhile.
     pub fn around(time: Option<Timestamp>) -> Self {
-        Self(time.map(|time| time.duration_since(Timestamp::now()).try_into().unwrap_or_default()))
+        Self(time.map(|time| time.duration_since(clock::now()).try_into().unwrap_or_default()))
     }
 }
 
@@ -56,10 +56,10 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
     }
 
     pub fn add(&self, key: K) {
-        self.add_in(Lane::Changed, key);
+        self.add_in(Priority::Changed, key);
     }
 
-    pub fn add_in(&self, lane: Lane, key: K) {
+    pub fn add_in(&self, lane: Priority, key: K) {
         if self.waiting.lock().add(key, lane) {
             self.added.notify_one();
         }
@@ -72,7 +72,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
     /// Reconciles up to `concurrency` keys at a time. Never returns; dropping it stops all its work.
     pub async fn run<F>(&self, concurrency: usize, reconcile: impl Fn(K) -> F)
     where
-        F: Future<Output = anyhow::Result<Next>>,
+        F: Future<Output = anyhow::Result<Requeue>>,
     {
         let mut work = FuturesUnordered::new();
         // For each running key, whether it was added again meanwhile.
@@ -111,7 +111,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
                     let next = self.settle(&key, outcome, &mut failures);
                     if running.remove(&key) == Some(true) {
                         self.add(key);
-                    } else if let Next(Some(delay)) = next {
+                    } else if let Requeue(Some(delay)) = next {
                         timer_of.insert(key.clone(), timers.insert(key, delay.min(LONGEST_TIMER)));
                     }
                     finished = (finished + 1) % STRIDE;
@@ -123,7 +123,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         }
     }
 
-    fn settle(&self, key: &K, outcome: anyhow::Result<Next>, failures: &mut HashMap<K, u32>) -> Next {
+    fn settle(&self, key: &K, outcome: anyhow::Result<Requeue>, failures: &mut HashMap<K, u32>) -> Requeue {
         RECONCILES.increment(&[self.name, if outcome.is_ok() { "ok" } else { "error" }]);
         let error = match outcome {
             Ok(next) => {
@@ -141,7 +141,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
             tracing::warn!(queue = self.name, %key, error = format!("{error:#}"), ?delay, "retrying");
         }
         *earlier = earlier.saturating_add(1);
-        Next::after(delay)
+        Requeue::after(delay)
     }
 }
 
@@ -155,7 +155,7 @@ mod tests {
     async fn starts(
         keys: &[&'static str],
         concurrency: usize,
-        script: impl Fn(&Queue<&str>, &str, usize) -> anyhow::Result<Next>,
+        script: impl Fn(&Queue<&str>, &str, usize) -> anyhow::Result<Requeue>,
     ) -> String {
         let (queue, log, began) = (Queue::new("test"), Mutex::new(Vec::new()), Instant::now());
         keys.iter().for_each(|key| queue.add(*key));
@@ -173,7 +173,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn merges_repeats_and_bounds_concurrency() {
-        assert_eq!(starts(&["a", "b", "a", "c"], 2, |_, _, _| Ok(Next::ON_CHANGE)).await, "a@0 b@0 c@10");
+        assert_eq!(starts(&["a", "b", "a", "c"], 2, |_, _, _| Ok(Requeue::ON_CHANGE)).await, "a@0 b@0 c@10");
     }
 
     #[tokio::test(start_paused = true)]
@@ -182,7 +182,7 @@ mod tests {
             if nth == 1 {
                 queue.add("a");
             }
-            Ok(Next::ON_CHANGE)
+            Ok(Requeue::ON_CHANGE)
         };
         assert_eq!(starts(&["a"], 4, script).await, "a@0 a@10");
     }
@@ -193,7 +193,7 @@ mod tests {
         (0..1000).for_each(|key| queue.add(key));
         let run = queue.run(4, async |_| {
             *done.lock() += 1;
-            Ok(Next::ON_CHANGE)
+            Ok(Requeue::ON_CHANGE)
         });
         assert!(futures::poll!(Box::pin(run)).is_pending());
         assert_eq!(*done.lock(), STRIDE);
@@ -203,8 +203,8 @@ mod tests {
     async fn a_failing_key_backs_off_without_holding_up_others() {
         let script = |_: &Queue<&str>, key: &str, nth| match (key, nth) {
             ("bad", ..=3) => anyhow::bail!("broken"),
-            ("bad", 4) => Ok(Next::after(Duration::from_secs(1))),
-            _ => Ok(Next::ON_CHANGE),
+            ("bad", 4) => Ok(Requeue::after(Duration::from_secs(1))),
+            _ => Ok(Requeue::ON_CHANGE),
         };
         assert_eq!(starts(&["bad", "good"], 1, script).await, "bad@0 good@10 bad@60 bad@170 bad@1180");
     }

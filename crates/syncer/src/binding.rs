@@ -2,7 +2,7 @@
 
 use kubeocean_api::{binding::BindingSpec, keys::finalizer};
 use kubeocean_leasing::{Invalid, selector::Selector};
-use kubeocean_runtime::{Binding, Next};
+use kubeocean_runtime::{Binding, Requeue};
 
 use crate::{objects::held::Held, policies, state::Syncer};
 
@@ -32,27 +32,27 @@ impl Settings {
     }
 }
 
-pub async fn reconcile(syncer: &Syncer) -> anyhow::Result<Next> {
+pub async fn reconcile(syncer: &Syncer) -> anyhow::Result<Requeue> {
     let cache = &syncer.computing.binding;
-    let Some(binding) = cache.only() else { return Ok(Next::ON_CHANGE) };
+    let Some(binding) = cache.only() else { return Ok(Requeue::ON_CHANGE) };
     if !binding.is_deleting() {
         binding.set_finalizer(cache, finalizer::SYNCER, true).await?;
-        return Ok(Next::ON_CHANGE);
+        return Ok(Requeue::ON_CHANGE);
     }
     let has_vnodes = syncer.computing.vnodes.all().iter().any(|vnode| vnode.node_in(&syncer.cluster_id).is_some());
     if has_vnodes || !binding.has_finalizer(finalizer::SYNCER) {
-        return Ok(Next::ON_CHANGE);
+        return Ok(Requeue::ON_CHANGE);
     }
     match left_in_worker(syncer) {
         Some(left) if binding.abandons_worker() => {
             syncer.events.warning(binding.reference(), "WorkerAbandoned", &format!("Left in the worker: {left}"));
         }
         // Too many caches have a say to be woken by each, and unbinding is brief.
-        Some(_) => return Ok(Next::after(std::time::Duration::from_millis(250))),
+        Some(_) => return Ok(Requeue::after(std::time::Duration::from_millis(250))),
         None => {}
     }
     binding.set_finalizer(cache, finalizer::SYNCER, false).await?;
-    Ok(Next::ON_CHANGE)
+    Ok(Requeue::ON_CHANGE)
 }
 
 /// What of ours the worker still holds, if anything or if that is not known.

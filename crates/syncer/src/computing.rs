@@ -83,19 +83,19 @@ impl Computing {
         }
     }
 
-    pub async fn follow(&self) {
+    pub async fn watch(&self) {
         let [api, dns] = &self.services;
         together!(
-            self.binding.follow(),
-            self.vnodes.follow(),
-            self.pods.follow(),
-            self.namespaces.follow(),
-            self.csi_nodes.follow(),
-            self.proxiers.follow(),
-            api.slices.follow(),
-            api.intranet.follow(),
-            dns.slices.follow(),
-            dns.intranet.follow(),
+            self.binding.watch(),
+            self.vnodes.watch(),
+            self.pods.watch(),
+            self.namespaces.watch(),
+            self.csi_nodes.watch(),
+            self.proxiers.watch(),
+            api.slices.watch(),
+            api.intranet.watch(),
+            dns.slices.watch(),
+            dns.intranet.watch(),
         )
         .await;
     }

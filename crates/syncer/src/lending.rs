@@ -8,14 +8,14 @@ use jiff::Timestamp;
 use kubeocean_leasing::{
     Resources,
     policy::{Ranking, Terms, is_virtual_node},
-    standing::{Standing, Withdrawal},
+    state::{LendingState, Withdrawal},
 };
 use kubeocean_translate::node::WorkerNode;
 
 use crate::{policies::StoredPolicy, state::Syncer};
 
 pub struct Verdict {
-    pub standing: Standing,
+    pub standing: LendingState,
     /// When time alone changes the standing.
     pub changes_at: Option<Timestamp>,
     pub policy: Option<Arc<StoredPolicy>>,
@@ -39,9 +39,9 @@ impl Verdict {
         let (remembered, _) = syncer.memory.lock().countdowns.get(name).copied().unwrap_or_default();
         let closed = vnode.map_or(remembered, |vnode| vnode.closed_since().or_earlier(remembered));
         let (standing, changes_at) =
-            match Standing::decide(policy.as_ref().map(|stored| &stored.policy).map_err(|why| *why), closed, now) {
-                (Standing::Open | Standing::Ending, changes_at) if settings.nodes.is_err() => {
-                    (Standing::PolicyFailed, changes_at)
+            match LendingState::decide(policy.as_ref().map(|stored| &stored.policy).map_err(|why| *why), closed, now) {
+                (LendingState::Open | LendingState::Ending, changes_at) if settings.nodes.is_err() => {
+                    (LendingState::PolicyFailed, changes_at)
                 }
                 decided => decided,
             };

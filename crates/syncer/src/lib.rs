@@ -78,15 +78,34 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let home = paced(&server.client, options.virtual_client_qps, options.virtual_client_burst);
     let worker = paced(&credential.connect().await?, options.physical_client_qps, options.physical_client_burst);
     let lease = format!("kubeocean-syncer-{}", binding.0.spec.cluster_id);
+    let config =
+        Config { cluster_domain: options.cluster_domain, open_metrics_port: options.prometheus_vnode_base_port };
     let work = async {
-        let syncer = Arc::new(Syncer::new(&home, &worker, binding, &options));
-        triggers::connect(&syncer);
-        let measured = syncer.clone();
-        before_each_scrape(move || metrics::refresh(&measured));
-        together!(syncer.computing.follow(), syncer.worker.follow(), beat(&syncer), reconcile(&syncer)).await;
+        sync(&home, &worker, binding, &config).await;
         Ok(())
     };
     options.election.lead(&server, &lease, Box::pin(work)).await
+}
+
+/// The flags that bear on what the syncer writes.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub cluster_domain: String,
+    pub open_metrics_port: Option<u16>,
+}
+
+/// Runs the watches and controllers of one binding. Never returns; dropping it stops them.
+pub async fn sync(
+    computing: &kube::Client,
+    worker: &kube::Client,
+    binding: kubeocean_runtime::Binding,
+    config: &Config,
+) {
+    let syncer = Arc::new(Syncer::new(computing, worker, binding, config));
+    triggers::connect(&syncer);
+    let measured = syncer.clone();
+    before_each_scrape(move || metrics::refresh(&measured));
+    together!(syncer.computing.watch(), syncer.worker.watch(), beat(&syncer), reconcile(&syncer)).await;
 }
 
 /// Does not wait for the pods. After a crash the Leases are old already, and a large cluster's pods take long to list.

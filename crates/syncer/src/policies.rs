@@ -2,14 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use kubeocean_api::policy::{PolicyPhase, PolicyStatus};
 use kubeocean_leasing::{
     policy::Policy,
     report::{Candidate, Situation},
-    standing::{ClosedSince, Standing},
+    state::{ClosedSince, LendingState},
 };
-use kubeocean_runtime::{Next, Object};
+use kubeocean_runtime::{Object, Requeue, clock};
 use kubeocean_translate::json;
 use serde_json::{Value, json};
 
@@ -46,18 +45,18 @@ impl StoredPolicy {
     }
 }
 
-pub async fn reconcile(syncer: &Syncer) -> anyhow::Result<Next> {
-    let (cache, now) = (&syncer.worker.policies, Timestamp::now());
+pub async fn reconcile(syncer: &Syncer) -> anyhow::Result<Requeue> {
+    let (cache, now) = (&syncer.worker.policies, clock::now());
     let (mut failure, started) = (None, Instant::now());
     let patches = if syncer.link.is_up() { outdated(syncer) } else { Vec::new() };
     let rest = (started.elapsed() * REST).min(PAUSE_BETWEEN_WRITES);
     for (name, patch) in &patches {
-        failure = cache.absorb(cache.objects().patch_status(name, patch)).await.err().or(failure);
+        failure = cache.write_through(cache.objects().patch_status(name, patch)).await.err().or(failure);
     }
     tokio::time::sleep(if patches.is_empty() { rest } else { PAUSE_BETWEEN_WRITES }).await;
-    let edge = |stored: &StoredPolicy| Standing::decide(Ok(&stored.policy), ClosedSince::default(), now).1;
+    let edge = |stored: &StoredPolicy| LendingState::decide(Ok(&stored.policy), ClosedSince::default(), now).1;
     failure.map_or_else(
-        || Ok(Next::at(cache.all().iter().filter_map(|stored| edge(stored)).min())),
+        || Ok(Requeue::at(cache.all().iter().filter_map(|stored| edge(stored)).min())),
         |error| Err(error.into()),
     )
 }
@@ -69,7 +68,7 @@ pub fn outdated(syncer: &Syncer) -> Vec<(String, Value)> {
     if worker.anchor.only().is_some_and(|anchor| anchor.claim.is_some() && !anchor.serves(&syncer.uid)) {
         return Vec::new();
     }
-    let (policies, nodes, now) = (worker.policies.all(), worker.nodes.all(), Timestamp::now());
+    let (policies, nodes, now) = (worker.policies.all(), worker.nodes.all(), clock::now());
     let candidates = nodes.iter().filter(|node| lending::is_accepted(syncer, node)).map(|node| Candidate {
         name: &node.name,
         labels: &node.labels,

@@ -1,10 +1,10 @@
 //! All that the reconcilers share. None of it needs to survive a restart.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use kube::Client;
-use kubeocean_leasing::{Resources, standing::ClosedSince};
+use kubeocean_leasing::{Resources, state::ClosedSince};
 use kubeocean_runtime::{Binding, Queue, events::Recorder};
 use kubeocean_translate::{
     anchor::Anchor,
@@ -14,7 +14,7 @@ use kubeocean_translate::{
 use parking_lot::Mutex;
 
 use crate::{
-    Options,
+    Config,
     binding::Settings,
     computing::Computing,
     ledger::Ledger,
@@ -80,18 +80,18 @@ pub struct Memory {
     /// The ports of vnodes that are being created, by worker node.
     pub new_vnodes: HashMap<String, u16>,
     /// When the first lists began, until all are complete.
-    pub listing_since: Option<Instant>,
+    pub listing_since: Option<tokio::time::Instant>,
 }
 
 impl Syncer {
-    pub fn new(home: &Client, worker: &Client, binding: Binding, options: &Options) -> Self {
+    pub fn new(home: &Client, worker: &Client, binding: Binding, options: &Config) -> Self {
         Self {
             name: binding.name().to_owned(),
             uid: binding.uid().to_owned(),
             cluster_id: binding.0.spec.cluster_id.clone(),
             cluster_domain: options.cluster_domain.trim().trim_matches('.').to_owned(),
             own_namespace: home.default_namespace().to_owned(),
-            open_metrics_port: options.prometheus_vnode_base_port,
+            open_metrics_port: options.open_metrics_port,
             computing: Computing::new(home, &binding),
             worker: Worker::new(worker, &binding),
             link: Link::default(),
@@ -112,7 +112,7 @@ impl Syncer {
             lent: Meter::new(&meter::LENT),
             used: Meter::new(&meter::USED),
             settings: Mutex::new(Arc::new(Settings::of(&binding))),
-            memory: Mutex::new(Memory { listing_since: Some(Instant::now()), ..Memory::default() }),
+            memory: Mutex::new(Memory { listing_since: Some(tokio::time::Instant::now()), ..Memory::default() }),
         }
     }
 

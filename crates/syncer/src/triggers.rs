@@ -22,7 +22,7 @@ type Seen<'a, T> = Option<&'a Arc<T>>;
 pub fn connect(syncer: &Arc<Syncer>) {
     fn on<T: PartialEq + 'static>(syncer: &Arc<Syncer>, cache: &Cache<T>, react: fn(&Syncer, Seen<T>, Seen<T>)) {
         let syncer = syncer.clone();
-        cache.on_change(move |old, new| react(&syncer, old, new));
+        cache.subscribe(move |old, new| react(&syncer, old, new));
     }
     let (computing, worker) = (&syncer.computing, &syncer.worker);
 

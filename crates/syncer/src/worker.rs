@@ -146,17 +146,17 @@ impl Worker {
         }
     }
 
-    pub async fn follow(&self) {
+    pub async fn watch(&self) {
         together!(
-            self.nodes.follow(),
-            self.pods.follow(),
-            self.policies.follow(),
-            self.anchor.follow(),
-            self.csi_nodes.follow(),
-            self.config_maps.follow(),
-            self.secrets.follow(),
-            self.services.follow(),
-            self.slices.follow(),
+            self.nodes.watch(),
+            self.pods.watch(),
+            self.policies.watch(),
+            self.anchor.watch(),
+            self.csi_nodes.watch(),
+            self.config_maps.watch(),
+            self.secrets.watch(),
+            self.services.watch(),
+            self.slices.watch(),
             self.follow_storage(),
         )
         .await;
@@ -166,7 +166,7 @@ impl Worker {
         let mut consent = self.allows_storage.subscribe();
         while consent.wait_for(|allowed| *allowed).await.is_ok() {
             tokio::select! {
-                _ = async { join!(self.claims.follow(), self.volumes.follow()) } => {}
+                _ = async { join!(self.claims.watch(), self.volumes.watch()) } => {}
                 _ = consent.wait_for(|allowed| !allowed) => {}
             }
         }

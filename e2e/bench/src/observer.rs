@@ -78,13 +78,13 @@ impl Observer {
 
     fn follow(&self, cache: Cache<Facts>, judge: fn(Option<&Facts>, Option<&Facts>) -> [Option<Seen>; 2]) {
         let times = self.0.clone();
-        cache.on_change(move |old, new| {
+        cache.subscribe(move |old, new| {
             let (now, name) = (Instant::now(), &new.or(old).unwrap().0);
             for seen in judge(old.map(|old| &**old), new.map(|new| &**new)).into_iter().flatten() {
                 times.lock().entry(seen).or_default().entry(name.clone()).or_insert(now);
             }
         });
-        RUNTIME.spawn(async move { cache.follow().await });
+        RUNTIME.spawn(async move { cache.watch().await });
     }
 
     /// When it was first seen of each name with that prefix.

@@ -5,7 +5,7 @@ use kubeocean_api::keys::taint;
 use kubeocean_leasing::{
     policy::{Policy, Ranking, is_virtual_node},
     selector::Selector,
-    standing::{ClosedSince, Standing},
+    state::{ClosedSince, LendingState},
 };
 use kubeocean_runtime::{Binding, Object};
 use kubeocean_translate::{json, node::WorkerNode};
@@ -98,7 +98,7 @@ pub fn node(binding: &Binding, node: &Object, policies: &[Value], has_anchor: bo
             None => "no policy's spec.nodeSelector matches its labels".to_owned(),
         },
         Some(Policy { name, terms: Err(invalid), .. }) => format!("the policy {name} has an error: {invalid}"),
-        Some(policy) => match Standing::decide(Ok(policy), ClosedSince::default(), now).0.closure() {
+        Some(policy) => match LendingState::decide(Ok(policy), ClosedSince::default(), now).0.closure() {
             Some(why) => {
                 let next = policy.terms.as_ref().ok().and_then(|terms| terms.schedule.next_transition(now));
                 let next = next.map(|next| format!(", whose next edge is at {next}")).unwrap_or_default();

@@ -5,13 +5,13 @@ pub mod verdict;
 
 use std::{net::IpAddr, sync::Arc};
 
-use jiff::Timestamp;
 use kube::Resource;
 use kubeocean_api::{
     condition::Conditions,
     nodegroup::{WorkerMachine, machine::MachineStatus},
 };
-use kubeocean_runtime::Next;
+use kubeocean_runtime::Requeue;
+use kubeocean_runtime::clock;
 use serde_json::json;
 
 use self::{
@@ -38,11 +38,11 @@ pub fn requests_of(worker: &Worker, status: &MachineStatus) -> Vec<Arc<Request>>
 }
 
 /// Answers one request. Doing so wakes the machine again, for the next.
-pub async fn reconcile(controller: &Controller, key: String) -> anyhow::Result<Next> {
-    let Some(machine) = controller.machines.get(&key) else { return Ok(Next::ON_CHANGE) };
+pub async fn reconcile(controller: &Controller, key: String) -> anyhow::Result<Requeue> {
+    let Some(machine) = controller.machines.get(&key) else { return Ok(Requeue::ON_CHANGE) };
     let (Some(status), Some(Ok(worker))) = (&machine.status, controller.link_of(&*machine, &machine.spec.cluster_ref))
     else {
-        return Ok(Next::ON_CHANGE);
+        return Ok(Requeue::ON_CHANGE);
     };
     let group = controller.groups.get(&machine.sibling(&machine.spec.group_ref.name));
     let ranges = group.and_then(|group| settings::address_ranges(&group.spec).ok()).unwrap_or_default();
@@ -63,7 +63,7 @@ pub async fn reconcile(controller: &Controller, key: String) -> anyhow::Result<N
         answer(controller, &worker, &machine, request, &verdict).await?;
         break;
     }
-    Ok(Next::ON_CHANGE)
+    Ok(Requeue::ON_CHANGE)
 }
 
 /// A certificate for it would let a node pose as the API server, and it need not be any Node's.
@@ -92,7 +92,7 @@ fn is_anothers(controller: &Controller, worker: &Worker, machine: &WorkerMachine
 
 fn noted(status: &MachineStatus, verdict: &Verdict) -> MachineStatus {
     let mut status = status.clone();
-    let mut conditions = Conditions::after(&status.conditions, None, Timestamp::now());
+    let mut conditions = Conditions::after(&status.conditions, None, clock::now());
     match verdict {
         Ok(pins) => {
             status.addresses.extend(pins.iter().map(IpAddr::to_string));
@@ -116,7 +116,10 @@ async fn answer(
     };
     let condition = json!({ "type": type_, "status": "True", "reason": "KubeoceanNodeGroup", "message": message });
     let patch = json!({ "metadata": { "resourceVersion": request.version }, "status": { "conditions": [condition] } });
-    worker.requests.absorb(worker.requests.objects().patch_by_key(&request.name, Some("approval"), &patch)).await?;
+    worker
+        .requests
+        .write_through(worker.requests.objects().patch_by_key(&request.name, Some("approval"), &patch))
+        .await?;
     match verdict {
         Ok(_) => tracing::info!(machine = machine.key(), request = request.name, "approved a certificate"),
         Err(_) => controller.events.warning(machine.object_ref(&()), "CertificateDenied", &message),

@@ -14,7 +14,7 @@ use kubeocean_api::nodegroup::{
     group::Failure,
     machine::{MachineSpec, Phase},
 };
-use kubeocean_runtime::{DeleteParams, Next, fingerprint};
+use kubeocean_runtime::{DeleteParams, Requeue, clock, fingerprint};
 use serde_json::json;
 
 use self::{
@@ -46,19 +46,19 @@ struct Survey<'a> {
     failure: Option<Failure>,
 }
 
-pub async fn reconcile(controller: &Controller, key: String) -> anyhow::Result<Next> {
-    let Some(group) = controller.groups.get(&key) else { return Ok(Next::ON_CHANGE) };
+pub async fn reconcile(controller: &Controller, key: String) -> anyhow::Result<Requeue> {
+    let Some(group) = controller.groups.get(&key) else { return Ok(Requeue::ON_CHANGE) };
     if !group.is_protected() {
         record::protect(&controller.groups, &*group, !group.is_deleting()).await?;
-        return Ok(Next::ON_CHANGE);
+        return Ok(Requeue::ON_CHANGE);
     }
-    let Some(link) = controller.link_of(&*group, &group.spec.cluster_ref) else { return Ok(Next::ON_CHANGE) };
+    let Some(link) = controller.link_of(&*group, &group.spec.cluster_ref) else { return Ok(Requeue::ON_CHANGE) };
     let mut survey = Survey {
         controller,
         group: &group,
         settings: Settings::read(&group.spec),
         link,
-        now: Timestamp::now(),
+        now: clock::now(),
         machines: Vec::new(),
         members: Vec::new(),
         failure: None,
@@ -68,7 +68,7 @@ pub async fn reconcile(controller: &Controller, key: String) -> anyhow::Result<N
         survey.look_again().await?;
         if survey.machines.is_empty() {
             record::protect(&controller.groups, &*group, false).await?;
-            return Ok(Next::ON_CHANGE);
+            return Ok(Requeue::ON_CHANGE);
         }
     }
 
@@ -79,11 +79,11 @@ pub async fn reconcile(controller: &Controller, key: String) -> anyhow::Result<N
     match plan {
         Ok(Plan::Create(count)) => survey.create(count).await?,
         Ok(Plan::Remove(cause, names)) => survey.remove(cause, &names).await?,
-        Ok(Plan::Wait(until)) => return Ok(Next::at(until)),
+        Ok(Plan::Wait(until)) => return Ok(Requeue::at(until)),
         Ok(Plan::WithholdRepairs { .. }) => {}
-        Err(_) => return Ok(Next::after(RETRY_INTERVAL)),
+        Err(_) => return Ok(Requeue::after(RETRY_INTERVAL)),
     }
-    Ok(Next::ON_CHANGE)
+    Ok(Requeue::ON_CHANGE)
 }
 
 impl Survey<'_> {
@@ -201,7 +201,7 @@ impl Survey<'_> {
             let name = format!("{}-{}", group.name(), tokens::random_word(5)?);
             let metadata = json!({ "name": name, "labels": { GROUP_LABEL: group.name() }, "finalizers": [FINALIZER] });
             let machine = json!({ "metadata": metadata, "spec": spec });
-            let created = machines.absorb(machines.objects().within(group.home()).create(&machine)).await;
+            let created = machines.write_through(machines.objects().within(group.home()).create(&machine)).await;
             created.inspect_err(|error| {
                 self.controller.events.warning(group.object_ref(&()), "CreateFailed", &error.message)
             })?;
@@ -215,7 +215,7 @@ impl Survey<'_> {
         let machines = &self.controller.machines;
         let objects = machines.objects().within(self.group.home());
         for machine in self.machines.iter().filter(|machine| names.iter().any(|name| name == machine.name())) {
-            machines.absorb(objects.delete(machine.name(), machine.id(), DeleteParams::default())).await?;
+            machines.write_through(objects.delete(machine.name(), machine.id(), DeleteParams::default())).await?;
             let message = format!("removing {}", machine.name());
             self.controller.events.normal(self.group.object_ref(&()), &format!("{cause:?}"), &message);
         }

@@ -16,7 +16,8 @@ use kubeocean_api::{
         machine::{MachineStatus, Phase},
     },
 };
-use kubeocean_runtime::Next;
+use kubeocean_runtime::Requeue;
+use kubeocean_runtime::clock;
 
 use crate::{
     problem::Problem,
@@ -44,16 +45,16 @@ struct Step<'a> {
     turn: Option<tokio::sync::MutexGuard<'a, ()>>,
 }
 
-pub async fn reconcile(controller: &Controller, key: String) -> anyhow::Result<Next> {
-    let Some(machine) = controller.machines.get(&key) else { return Ok(Next::ON_CHANGE) };
+pub async fn reconcile(controller: &Controller, key: String) -> anyhow::Result<Requeue> {
+    let Some(machine) = controller.machines.get(&key) else { return Ok(Requeue::ON_CHANGE) };
     if !machine.is_protected() {
         record::protect(&controller.machines, &*machine, !machine.is_deleting()).await?;
-        return Ok(Next::ON_CHANGE);
+        return Ok(Requeue::ON_CHANGE);
     }
-    let Some(link) = controller.link_of(&*machine, &machine.spec.cluster_ref) else { return Ok(Next::ON_CHANGE) };
+    let Some(link) = controller.link_of(&*machine, &machine.spec.cluster_ref) else { return Ok(Requeue::ON_CHANGE) };
     // An outage says nothing about a machine that is done joining. Its group reports it.
     if link.is_err() && !machine.is_deleting() && matches!(phase(&machine), Phase::Running | Phase::Failed) {
-        return Ok(Next::ON_CHANGE);
+        return Ok(Requeue::ON_CHANGE);
     }
     let group = controller.groups.get(&machine.sibling(&machine.spec.group_ref.name));
     let mut step = Step {
@@ -62,14 +63,14 @@ pub async fn reconcile(controller: &Controller, key: String) -> anyhow::Result<N
         settings: group.as_ref().and_then(|group| Settings::read(&group.spec).ok()),
         group,
         link,
-        now: Timestamp::now(),
+        now: clock::now(),
         status: MachineStatus { phase: Some(phase(&machine)), ..machine.status.clone().unwrap_or_default() },
         turn: None,
     };
     let outcome = if machine.is_deleting() { step.leave().await } else { step.join().await };
     if machine.is_deleting() && outcome.is_ok() {
         record::protect(&controller.machines, &*machine, false).await?;
-        return Ok(Next::ON_CHANGE);
+        return Ok(Requeue::ON_CHANGE);
     }
     step.finish(outcome).await
 }
@@ -96,7 +97,7 @@ impl Step<'_> {
         Ok(())
     }
 
-    async fn finish(mut self, outcome: Result<(), Problem>) -> anyhow::Result<Next> {
+    async fn finish(mut self, outcome: Result<(), Problem>) -> anyhow::Result<Requeue> {
         let (controller, machine) = (self.controller, self.machine);
         let mut conditions = Conditions::after(&self.status.conditions, machine.metadata.generation, self.now);
         let Problem { reason, message } =
@@ -112,7 +113,7 @@ impl Step<'_> {
             Some(_) => controller.events.normal(machine.object_ref(&()), &reason, &message),
             None => {}
         }
-        Ok(if outcome.is_ok() { Next::ON_CHANGE } else { Next::after(self.until_next_look()) })
+        Ok(if outcome.is_ok() { Requeue::ON_CHANGE } else { Requeue::after(self.until_next_look()) })
     }
 
     /// Providers and disruption budgets have to be asked. The longer something has taken, the less often.

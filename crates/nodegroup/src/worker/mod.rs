@@ -11,7 +11,7 @@ use futures::join;
 use jiff::Timestamp;
 use k8s_openapi::api::{certificates::v1::CertificateSigningRequest, core::v1};
 use kube::{Client, api::ListParams};
-use kubeocean_runtime::{Cache, Objects, credential::Credential};
+use kubeocean_runtime::{Cache, Objects, clock, credential::Credential};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::node::Node;
@@ -59,12 +59,12 @@ impl Worker {
 
         let followed = (nodes.clone(), requests.clone());
         let watches = AbortOnDropHandle::new(tokio::spawn(async move {
-            join!(followed.0.follow(), followed.1.follow());
+            join!(followed.0.watch(), followed.1.watch());
         }));
         tokio::time::timeout(SYNC_DEADLINE, async { join!(nodes.synced(), requests.synced()) })
             .await
             .map_err(|_| Problem::new("ClusterUnreachable", "cannot list its nodes and certificate requests"))?;
-        Ok(Arc::new(Self { client, credential, nodes, requests, watched_since: Timestamp::now(), _watches: watches }))
+        Ok(Arc::new(Self { client, credential, nodes, requests, watched_since: clock::now(), _watches: watches }))
     }
 
     pub async fn confirm_reachable(&self) -> Result<(), Problem> {

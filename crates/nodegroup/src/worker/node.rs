@@ -120,7 +120,7 @@ impl Worker {
         if !node.is_adopted
             && let Some(current) = nodes.get(&node.name).await?
         {
-            self.nodes.absorb(nodes.patch(&node.name, &adoption(&current, machine))).await?;
+            self.nodes.write_through(nodes.patch(&node.name, &adoption(&current, machine))).await?;
         }
         Ok(())
     }
@@ -128,7 +128,7 @@ impl Worker {
     pub async fn cordon(&self, node: &Node) -> Result<(), Problem> {
         if !node.is_cordoned {
             let patch = json!({ "metadata": { "uid": node.uid }, "spec": { "unschedulable": true } });
-            self.nodes.absorb(self.nodes.objects().patch(&node.name, &patch)).await?;
+            self.nodes.write_through(self.nodes.objects().patch(&node.name, &patch)).await?;
         }
         Ok(())
     }

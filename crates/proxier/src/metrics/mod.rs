@@ -8,8 +8,8 @@ use std::collections::HashMap;
 
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header::CONTENT_TYPE};
-use jiff::Timestamp;
 pub use kubelets::Kubelets;
+use kubeocean_runtime::clock;
 use kubeocean_translate::pod::{PhysicalPod, PodId};
 use serde_json::Value;
 
@@ -69,7 +69,7 @@ pub async fn serve(proxier: &Proxier, vnode: &ServedVnode, report: Report) -> Re
         Ok(match report {
             Report::Cadvisor => text::cadvisor(&lines, &roster, false),
             Report::CadvisorByNode => text::cadvisor(&lines, &roster, true),
-            Report::Resource => text::resource(&lines, &roster, meter, Timestamp::now()),
+            Report::Resource => text::resource(&lines, &roster, meter, clock::now()),
             Report::Summary { .. } => {
                 let volumes_of = |pod: &PodId| {
                     let listed = proxier.pods.get(&pod.key()).map(|listed| listed.json.read::<Value>());

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::certificates::v1::CertificateSigningRequest};
 use kube::ResourceExt;
 use kubeocean_api::{keys::label, names::SERVING_SIGNER};
-use kubeocean_runtime::{Cache, Object, Objects};
+use kubeocean_runtime::{Cache, Object, Objects, clock};
 use kubeocean_translate::json;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::json;
@@ -37,7 +37,7 @@ pub async fn keep_issued(proxier: &Proxier) {
                 break outcome;
             }
             // Meanwhile a Secret may be supplied, or the last certificate expire.
-            let serving = Some((proxier.tls.identity().1, expires.is_some_and(|expires| Timestamp::now() < expires)));
+            let serving = Some((proxier.tls.identity().1, expires.is_some_and(|expires| clock::now() < expires)));
             if std::mem::replace(&mut reported, serving) != serving {
                 fall_back(proxier, expires, &format!("the signer {SERVING_SIGNER} has issued nothing")).await;
             }
@@ -56,7 +56,7 @@ pub async fn keep_issued(proxier: &Proxier) {
                 )
                 .await;
                 // Two thirds of what is left, which leaves the last third for retries.
-                let left = Duration::try_from(not_after.duration_since(Timestamp::now())).unwrap_or_default();
+                let left = Duration::try_from(not_after.duration_since(clock::now())).unwrap_or_default();
                 sleep((left / 3 * 2).max(FIRST_RETRY)).await;
             }
             Ok(Err(error)) => {
@@ -72,7 +72,7 @@ pub async fn keep_issued(proxier: &Proxier) {
 /// Says what is served instead, unless the last certificate is still good.
 async fn fall_back(proxier: &Proxier, expires: Option<Timestamp>, why: &str) {
     tracing::warn!(why, "no new certificate");
-    if expires.is_some_and(|expires| Timestamp::now() < expires) {
+    if expires.is_some_and(|expires| clock::now() < expires) {
         return;
     }
     *proxier.tls.issued.lock() = None;
@@ -127,10 +127,10 @@ async fn answer_to(requests: Objects, name: &str) -> anyhow::Result<String> {
         refusal.map(|refusal| Err(json::text(&refusal["message"]).to_owned())).or(chain.map(Ok))
     };
     let (answers, (sender, mut receiver)) = (Cache::new(requests, read).named(name), watch::channel(None));
-    answers.on_change(move |_, new| _ = sender.send_replace(new.map(Arc::clone)));
+    answers.subscribe(move |_, new| _ = sender.send_replace(new.map(Arc::clone)));
     let answer = tokio::select! {
         answer = receiver.wait_for(Option::is_some) => answer?.clone(),
-        () = answers.follow() => None,
+        () = answers.watch() => None,
     };
     match answer.as_deref() {
         Some(Ok(chain)) => Ok(chain.clone()),

@@ -66,9 +66,9 @@ impl Tls {
         tls.acceptor().map(|_| tls)
     }
 
-    pub async fn follow(&self) {
+    pub async fn watch(&self) {
         if self.client_ca_file.is_none() {
-            self.cluster_client_ca.follow().await;
+            self.cluster_client_ca.watch().await;
         }
     }
 

@@ -3,7 +3,7 @@
 //! The vnode owns both, so they go when it does.
 
 use kubeocean_api::{keys::label, names::PLACEHOLDER_NAMESPACE};
-use kubeocean_runtime::{DeleteParams, Next, Object};
+use kubeocean_runtime::{DeleteParams, Object, Requeue};
 use kubeocean_translate::{
     json,
     node::{Vnode, host_ports},
@@ -42,13 +42,13 @@ impl CsiNode {
     }
 }
 
-pub async fn reconcile(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
+pub async fn reconcile(syncer: &Syncer, node: String) -> anyhow::Result<Requeue> {
     if let Some(vnode) = syncer.vnode_of(&node).filter(|vnode| !vnode.is_deleting) {
         let (csi_node, placeholder) =
             futures::join!(sync_csi_node(syncer, &node, &vnode), sync_placeholder(syncer, &node, &vnode));
         csi_node.and(placeholder)?;
     }
-    Ok(Next::ON_CHANGE)
+    Ok(Requeue::ON_CHANGE)
 }
 
 async fn sync_csi_node(syncer: &Syncer, node: &str, vnode: &Vnode) -> anyhow::Result<()> {
@@ -70,7 +70,7 @@ async fn sync_csi_node(syncer: &Syncer, node: &str, vnode: &Vnode) -> anyhow::Re
                 "annotations": plugins.as_ref().map(|plugins| json!({ MIGRATED_PLUGINS: plugins })),
                 "ownerReferences": [vnode.owner_reference()],
             });
-            mirrors.absorb(mirrors.objects().create(&json!({ "metadata": metadata, "spec": spec }))).await?;
+            mirrors.write_through(mirrors.objects().create(&json!({ "metadata": metadata, "spec": spec }))).await?;
         }
         (None, None) => {}
     }
@@ -93,7 +93,7 @@ async fn sync_placeholder(syncer: &Syncer, node: &str, vnode: &Vnode) -> anyhow:
     if let Some(wanted) =
         wanted.as_ref().filter(|wanted| !present.iter().any(|pod| wanted["metadata"]["name"] == pod.id.name))
     {
-        pods.absorb(objects.create(wanted)).await?;
+        pods.write_through(objects.create(wanted)).await?;
     }
     for outdated in present.iter().filter(|pod| !is_wanted(pod)) {
         objects.delete(&outdated.id.name, &outdated.id.uid, DeleteParams::default().grace_period(0)).await?;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kubeocean_runtime::Next;
+use kubeocean_runtime::Requeue;
+use kubeocean_runtime::clock;
 use serde_json::json;
 
 use crate::state::Syncer;
@@ -18,19 +19,19 @@ const TURNS: u16 = 50;
 /// Twice what the first lists took with 1,000 vnodes on overloaded API servers.
 const LONGEST_START: Duration = Duration::from_secs(90);
 
-pub async fn renew(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
+pub async fn renew(syncer: &Syncer, node: String) -> anyhow::Result<Requeue> {
     let is_alive = syncer.link.is_up() && syncer.worker.nodes.get(&node).is_some_and(|node| node.is_reporting());
-    let Some(vnode) = syncer.vnode_of(&node).filter(|_| is_alive) else { return Ok(Next::ON_CHANGE) };
+    let Some(vnode) = syncer.vnode_of(&node).filter(|_| is_alive) else { return Ok(Requeue::ON_CHANGE) };
     // A syncer that cannot get started must not pass for one that runs pods.
     if syncer.memory.lock().listing_since.is_some_and(|since| since.elapsed() > LONGEST_START) {
-        return Ok(Next::after(INTERVAL));
+        return Ok(Requeue::after(INTERVAL));
     }
     let lease = json!({
         "metadata": { "name": vnode.name, "ownerReferences": [vnode.owner_reference()] },
-        "spec": { "holderIdentity": vnode.name, "leaseDurationSeconds": DURATION_SECONDS, "renewTime": MicroTime(Timestamp::now()) },
+        "spec": { "holderIdentity": vnode.name, "leaseDurationSeconds": DURATION_SECONDS, "renewTime": MicroTime(clock::now()) },
     });
     syncer.computing.leases.apply(&vnode.name, &lease).await?;
-    Ok(Next::after(until_turn(vnode.port % TURNS, Timestamp::now())))
+    Ok(Requeue::after(until_turn(vnode.port % TURNS, clock::now())))
 }
 
 fn until_turn(turn: u16, now: Timestamp) -> Duration {

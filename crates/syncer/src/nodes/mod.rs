@@ -8,8 +8,8 @@ use std::{sync::Arc, time::Instant};
 use anyhow::Context;
 use jiff::Timestamp;
 use kubeocean_api::keys::taint;
-use kubeocean_leasing::{Resources, standing::Standing};
-use kubeocean_runtime::{DeleteParams, Next};
+use kubeocean_leasing::{Resources, state::LendingState};
+use kubeocean_runtime::{DeleteParams, Requeue, clock};
 use kubeocean_translate::{
     names,
     node::{Lending, Mirror, PLACEMENT_BACKOFF, Vnode},
@@ -18,8 +18,8 @@ use kubeocean_translate::{
 
 use crate::{computing::port_key, lending::Verdict, over_lease::OverLease, pods, state::Syncer};
 
-pub async fn reconcile(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
-    let (now, settings) = (Timestamp::now(), syncer.settings());
+pub async fn reconcile(syncer: &Syncer, node: String) -> anyhow::Result<Requeue> {
+    let (now, settings) = (clock::now(), syncer.settings());
     let verdict = (syncer.worker.is_known() || settings.abandons_worker).then(|| Verdict::on(syncer, &node, now));
     let standing = verdict.as_ref().map(|verdict| verdict.standing);
     let current = syncer.vnode_of(&node);
@@ -30,9 +30,9 @@ pub async fn reconcile(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
     }
 
     let is_occupied = !settings.abandons_worker && is_occupied(syncer, &node, current.as_deref());
-    let is_unwanted = matches!(standing, Some(Standing::Withdrawn { .. })) && !is_occupied;
+    let is_unwanted = matches!(standing, Some(LendingState::Withdrawn { .. })) && !is_occupied;
     let countdowns =
-        (standing.map(Standing::closed_since).unwrap_or_default(), over_lease.as_ref().map(|over| over.since));
+        (standing.map(LendingState::closed_since).unwrap_or_default(), over_lease.as_ref().map(|over| over.since));
     if is_unwanted || countdowns == Default::default() {
         syncer.memory.lock().countdowns.remove(&node);
     } else {
@@ -76,7 +76,7 @@ pub async fn reconcile(syncer: &Syncer, node: String) -> anyhow::Result<Next> {
     let changes_at = verdict.as_ref().and_then(|verdict| verdict.changes_at).filter(|_| !is_unwanted);
     let next_hour = verdict.as_ref().and_then(|verdict| verdict.terms()?.schedule.hours_left(now).1);
     let eviction = over_lease.map(|over| over.due).filter(|due| *due > now);
-    Ok(Next::at([changes_at, next_hour, eviction, backoff.map(|(_, until)| until)].into_iter().flatten().min()))
+    Ok(Requeue::at([changes_at, next_hour, eviction, backoff.map(|(_, until)| until)].into_iter().flatten().min()))
 }
 
 fn meter(syncer: &Syncer, node: &str, lent: Option<&Resources>) {
@@ -94,7 +94,7 @@ fn wake_pods(syncer: &Syncer, node: &str, vnode: Option<&Vnode>, verdict: Option
         let ends_late = verdict.hard_deadline.is_some_and(|deadline| physical.ends_at.is_none_or(|end| deadline < end));
         let has_old_terms = |pod: Arc<PackedVirtual>| ends_late || pod.notice != verdict.notice;
         // A closed vnode stops the pods that the worker has yet to place, and one that is going also the finished ones.
-        let may_stop = verdict.standing != Standing::Open && physical.phase != Phase::Running;
+        let may_stop = verdict.standing != LendingState::Open && physical.phase != Phase::Running;
         if verdict.standing.is_evicting() && !physical.is_finished() {
             syncer.queues.reclaims.add(key);
         } else if may_stop || !physical.is_finished() && syncer.computing.pods.get(&key).is_some_and(has_old_terms) {
@@ -137,7 +137,7 @@ fn placement_backoff(
 async fn create(syncer: &Syncer, node: &str, is_occupied: bool, mirror: Mirror<'_>) -> anyhow::Result<()> {
     let deleted = syncer.memory.lock().deleted_vnodes.get(node).cloned();
     let is_lent = mirror.lending.is_some_and(|lending| {
-        matches!(lending.standing, Standing::Open | Standing::Ending | Standing::OutOfWindows { .. })
+        matches!(lending.standing, LendingState::Open | LendingState::Ending | LendingState::OutOfWindows { .. })
     });
     let start = match deleted {
         // At once, even during an outage, or the computing cluster would delete its pods.
@@ -147,7 +147,7 @@ async fn create(syncer: &Syncer, node: &str, is_occupied: bool, mirror: Mirror<'
     };
     let vnodes = &syncer.computing.vnodes;
     syncer.memory.lock().new_vnodes.insert(node.to_owned(), start.port);
-    let created = vnodes.absorb(vnodes.objects().create(&start.mirroring(mirror).manifest(mirror.now))).await;
+    let created = vnodes.write_through(vnodes.objects().create(&start.mirroring(mirror).manifest(mirror.now))).await;
     let memory = &mut *syncer.memory.lock();
     memory.new_vnodes.remove(node);
     // Forgotten also when another node has taken its name.
@@ -181,18 +181,18 @@ async fn update(syncer: &Syncer, mut vnode: Arc<Vnode>, mirror: Mirror<'_>) -> a
     }
     // Taints first: they are what closes the vnode.
     if let Some(patch) = vnode.patch_to(&next) {
-        let patched = vnodes.absorb(vnodes.objects().patch(&vnode.name, &patch)).await?;
+        let patched = vnodes.write_through(vnodes.objects().patch(&vnode.name, &patch)).await?;
         vnode = patched.context("the vnode cannot be read back")?;
     }
     if let Some(patch) = vnode.status_patch_to(&next, mirror.now) {
-        vnodes.absorb(vnodes.objects().patch_status(&vnode.name, &patch)).await?;
+        vnodes.write_through(vnodes.objects().patch_status(&vnode.name, &patch)).await?;
     }
     Ok(())
 }
 
 async fn delete(syncer: &Syncer, vnode: &Vnode) -> anyhow::Result<()> {
     let vnodes = &syncer.computing.vnodes;
-    vnodes.absorb(vnodes.objects().delete(&vnode.name, &vnode.uid, DeleteParams::default())).await?;
+    vnodes.write_through(vnodes.objects().delete(&vnode.name, &vnode.uid, DeleteParams::default())).await?;
     tracing::info!(vnode = vnode.name, "removed a vnode");
     Ok(())
 }

@@ -4,7 +4,7 @@
 
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Secret};
-use kubeocean_runtime::{Cache, Next, Objects, cache, fingerprint};
+use kubeocean_runtime::{Cache, Objects, Requeue, cache, fingerprint};
 use kubeocean_translate::{
     copies,
     pod::references::{Kind, Reference},
@@ -19,7 +19,7 @@ use crate::{pods, state::Syncer};
 /// Why a pod that names an object cannot start yet.
 pub type Obstacle = Option<String>;
 
-pub async fn reconcile(syncer: &Syncer, source: Reference) -> anyhow::Result<Next> {
+pub async fn reconcile(syncer: &Syncer, source: Reference) -> anyhow::Result<Requeue> {
     if !syncer.link.is_down() {
         sync(syncer, &source).await?;
     }
@@ -28,7 +28,7 @@ pub async fn reconcile(syncer: &Syncer, source: Reference) -> anyhow::Result<Nex
         let waiting = users.iter().filter(|pod| syncer.ledger.holds(&pod.id));
         waiting.for_each(|pod| pods::wake(syncer, pod.id.key()));
     }
-    Ok(Next::ON_CHANGE)
+    Ok(Requeue::ON_CHANGE)
 }
 
 /// Makes, repairs or removes the copy of one object.
@@ -92,7 +92,7 @@ pub(super) fn originals(syncer: &Syncer, kind: Kind) -> Objects {
 /// Hears of every change to an original, and keeps nothing of the many that no pod names.
 pub async fn follow_sources(syncer: &Syncer) {
     let follow = async |kind: Kind| {
-        cache::follow_metadata(&originals(syncer, kind), |changed| match changed {
+        cache::watch_metadata(&originals(syncer, kind), |changed| match changed {
             Some(metadata) => {
                 let [namespace, name] =
                     [&metadata.namespace, &metadata.name].map(|text| text.as_deref().unwrap_or_default());

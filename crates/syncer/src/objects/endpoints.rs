@@ -1,6 +1,6 @@
 //! The way from the worker to the computing cluster's API server and DNS.
 
-use kubeocean_runtime::{DeleteParams, Next};
+use kubeocean_runtime::{DeleteParams, Requeue};
 use kubeocean_translate::pod::network::Routes;
 
 use crate::{computing::NeededService, state::Syncer};
@@ -30,11 +30,11 @@ pub fn routes(syncer: &Syncer) -> Result<Routes, String> {
     })
 }
 
-pub async fn reconcile(syncer: &Syncer) -> anyhow::Result<Next> {
+pub async fn reconcile(syncer: &Syncer) -> anyhow::Result<Requeue> {
     for service in syncer.computing.services.iter().filter(|_| !syncer.link.is_down()) {
         sync_slice(syncer, service).await?;
     }
-    Ok(Next::ON_CHANGE)
+    Ok(Requeue::ON_CHANGE)
 }
 
 async fn sync_slice(syncer: &Syncer, service: &NeededService) -> anyhow::Result<()> {
@@ -49,7 +49,9 @@ async fn sync_slice(syncer: &Syncer, service: &NeededService) -> anyhow::Result<
             if present.is_none_or(|present| present.1 != wanted) {
                 // Apply, because RBAC can tie only that way of creating to a name.
                 slices
-                    .absorb(slices.objects().apply(name, &service.mirrored.manifest(&wanted, &cluster_ip, &anchor)))
+                    .write_through(
+                        slices.objects().apply(name, &service.mirrored.manifest(&wanted, &cluster_ip, &anchor)),
+                    )
                     .await?;
             }
         }

@@ -66,19 +66,19 @@ pub async fn write(cache: &Cache<Held>, present: Option<&Held>, object: Value) -
     if let Some(present) = present {
         let mut update = object.clone();
         update["metadata"]["resourceVersion"] = present.version.clone().into();
-        match cache.absorb(cache.objects().replace(&present.name, &update)).await {
+        match cache.write_through(cache.objects().replace(&present.name, &update)).await {
             // Immutable, or of another type.
             Err(error) if error.code == Some(422) => remove(cache, present).await?,
             Err(error) if error.is_not_found() => {}
             replaced => return replaced.map(drop),
         }
     }
-    cache.absorb(cache.objects().create(&object)).await.map(drop)
+    cache.write_through(cache.objects().create(&object)).await.map(drop)
 }
 
 pub async fn remove(cache: &Cache<Held>, held: &Held) -> Result<(), ApiError> {
     let deletion = cache.objects().delete(&held.name, &held.uid, DeleteParams::default());
-    if !held.is_deleting && cache.absorb(deletion).await?.is_none() {
+    if !held.is_deleting && cache.write_through(deletion).await?.is_none() {
         cache.forget(&cache.objects().key(&held.name), |present| present.uid == held.uid);
     }
     Ok(())

@@ -18,7 +18,7 @@ const POD_DELAY: Duration = Duration::from_millis(250);
 pub async fn relay(syncer: &Syncer) {
     let (sender, received) = mpsc::channel(BACKLOG);
     let sender = Mutex::new(sender);
-    let watch = cache::follow_writes(&syncer.worker.events, events::WORTH_RETELLING, |event| {
+    let watch = cache::watch_writes(&syncer.worker.events, events::WORTH_RETELLING, |event| {
         if sender.lock().try_send(event).is_err() {
             tracing::warn!("dropped an Event of the worker: too many are waiting");
         }

@@ -4,7 +4,7 @@ use anyhow::Context;
 use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
 use kubeocean_leasing::admission::{self, Fit, Occupancy};
-use kubeocean_runtime::{ApiError, Next};
+use kubeocean_runtime::{ApiError, Requeue, clock};
 use kubeocean_translate::json;
 use kubeocean_translate::pod::{
     PhysicalPod, VirtualPod, lifecycle,
@@ -35,7 +35,7 @@ pub async fn follow(
     physical: &PhysicalPod,
     verdict: &Verdict,
     deadline: Option<Timestamp>,
-) -> anyhow::Result<Next> {
+) -> anyhow::Result<Requeue> {
     let is_live = !physical.is_finished() && physical.deletion_grace.is_none();
     let mut postponed = None;
     let sent = if is_live { send_changes(syncer, pod, physical, verdict, &mut postponed).await } else { Ok(false) };
@@ -47,7 +47,7 @@ pub async fn follow(
     }
 
     // The status goes up even when a change would not go down.
-    let now = Timestamp::now();
+    let now = clock::now();
     let mut status = Status::of(pod, now).following(physical, matches!(sent, Ok(false)));
     if let Some((reason, message)) = postponed {
         status = status.resize_pending(reason, &message);
@@ -82,7 +82,7 @@ pub async fn follow(
     }
     let renew_at = if physical.is_finished() { None } else { tokens::keep_fresh(syncer, pod).await? };
     let retry_at = refusal.and_then(|_| now.checked_add(AFTER_REFUSAL).ok());
-    let next = Next::around([deadline, renew_at, retry_at].into_iter().flatten().min());
+    let next = Requeue::around([deadline, renew_at, retry_at].into_iter().flatten().min());
     if retry_at.is_some() { Ok(next) } else { sent.map(|_| next) }
 }
 
@@ -96,7 +96,7 @@ async fn send_changes(
 ) -> anyhow::Result<bool> {
     let send = async |subresource: Option<&str>, patch: &Value| {
         let pods = syncer.worker.mounted_pods();
-        syncer.worker.pods.absorb(pods.patch_by_key(&physical.name, subresource, patch)).await
+        syncer.worker.pods.write_through(pods.patch_by_key(&physical.name, subresource, patch)).await
     };
     // First and alone, so that no change that a borrower asks for can hold it up.
     let deadline = update::deadline(pod, physical, verdict.hard_deadline);

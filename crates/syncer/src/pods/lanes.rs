@@ -1,6 +1,6 @@
 //! Which pods go first. A pod that runs or ends must not wait behind thousands that are yet to start.
 
-use kubeocean_runtime::Lane;
+use kubeocean_runtime::Priority;
 
 use crate::state::Syncer;
 
@@ -9,18 +9,18 @@ pub fn wake(syncer: &Syncer, key: String) {
     // In the first lists every pod shows up, and few have changed.
     let is_news =
         syncer.computing.pods.is_synced() && syncer.worker.pods.is_synced() && syncer.worker.secrets.is_synced();
-    enqueue(syncer, key, if is_news { Lane::Changed } else { Lane::Sweep });
+    enqueue(syncer, key, if is_news { Priority::Changed } else { Priority::Sweep });
 }
 
 /// In case a change has gone unanswered.
 pub fn check(syncer: &Syncer, key: String) {
-    enqueue(syncer, key, Lane::Sweep);
+    enqueue(syncer, key, Priority::Sweep);
 }
 
-fn enqueue(syncer: &Syncer, key: String, usual: Lane) {
+fn enqueue(syncer: &Syncer, key: String, usual: Priority) {
     let pod = syncer.computing.pods.get(&key);
     let is_new = pod.is_some_and(|pod| {
         !pod.has_started && pod.is_wanted() && !syncer.ledger.holds(&pod.id) && !syncer.worker.pods.any(&key, |_| true)
     });
-    syncer.queues.pods.add_in(if is_new { Lane::New } else { usual }, key);
+    syncer.queues.pods.add_in(if is_new { Priority::New } else { usual }, key);
 }

@@ -9,7 +9,7 @@ mod stop;
 mod tokens;
 
 use jiff::Timestamp;
-use kubeocean_runtime::{ApiError, Next};
+use kubeocean_runtime::{ApiError, Requeue, clock};
 use kubeocean_translate::pod::{
     PhysicalPod, VirtualPod,
     lifecycle::{self, Step},
@@ -19,7 +19,7 @@ use kubeocean_translate::pod::{
 pub use self::lanes::{check, wake};
 use crate::{ledger, lending::Verdict, metrics::MARKED_FAILED, state::Syncer};
 
-pub async fn reconcile(syncer: &Syncer, key: String) -> anyhow::Result<Next> {
+pub async fn reconcile(syncer: &Syncer, key: String) -> anyhow::Result<Requeue> {
     let pod = syncer.computing.pods.get(&key);
     let (own, orphans): (Vec<_>, Vec<_>) = syncer
         .worker
@@ -41,7 +41,7 @@ pub async fn reconcile(syncer: &Syncer, key: String) -> anyhow::Result<Next> {
         (Some(pod), None) => without_physical(syncer, &pod.unpack(), !orphans.is_empty()).await,
         (None, _) => {
             syncer.memory.lock().deleted_physical.remove(&key);
-            Ok(Next::ON_CHANGE)
+            Ok(Requeue::ON_CHANGE)
         }
     };
     if let Some(idle) = pod.filter(|pod| !is_using_worker(syncer, &pod.id)) {
@@ -55,8 +55,8 @@ pub fn is_using_worker(syncer: &Syncer, pod: &kubeocean_translate::pod::PodId) -
     syncer.ledger.holds(pod) || syncer.worker.physical_pod(pod).is_some_and(|physical| !physical.is_finished())
 }
 
-async fn with_physical(syncer: &Syncer, pod: &VirtualPod, physical: &PhysicalPod) -> anyhow::Result<Next> {
-    let now = Timestamp::now();
+async fn with_physical(syncer: &Syncer, pod: &VirtualPod, physical: &PhysicalPod) -> anyhow::Result<Requeue> {
+    let now = clock::now();
     let verdict = Verdict::on(syncer, &physical.node, now);
     match lifecycle::next_step(pod, physical, verdict.standing, now) {
         Step::Evict(_) => syncer.queues.reclaims.add(pod.id.key()),
@@ -70,7 +70,7 @@ async fn with_physical(syncer: &Syncer, pod: &VirtualPod, physical: &PhysicalPod
                 write(syncer, pod, Status::of(pod, now).following(physical, false)).await?;
             }
             if !physical.is_finished() {
-                return Ok(Next::around(tokens::keep_fresh(syncer, pod).await?));
+                return Ok(Requeue::around(tokens::keep_fresh(syncer, pod).await?));
             }
         }
         Step::GiveUp(message) => {
@@ -78,10 +78,10 @@ async fn with_physical(syncer: &Syncer, pod: &VirtualPod, physical: &PhysicalPod
             fail(syncer, pod, Status::of(pod, now), "FailedSchedulingPod", &message).await?;
         }
     }
-    Ok(Next::ON_CHANGE)
+    Ok(Requeue::ON_CHANGE)
 }
 
-async fn without_physical(syncer: &Syncer, pod: &VirtualPod, has_predecessor: bool) -> anyhow::Result<Next> {
+async fn without_physical(syncer: &Syncer, pod: &VirtualPod, has_predecessor: bool) -> anyhow::Result<Requeue> {
     let key = pod.id.key();
     let packed = syncer.memory.lock().deleted_physical.get(&key).filter(|last| last.of == pod.id).cloned();
     let last = packed.as_ref().map(|packed| packed.unpack());
@@ -93,15 +93,15 @@ async fn without_physical(syncer: &Syncer, pod: &VirtualPod, has_predecessor: bo
         // Another binding's, or its vnode is about to be made again.
         None if last.is_none() => {
             ledger::release(syncer, &key);
-            Next::ON_CHANGE
+            Requeue::ON_CHANGE
         }
-        _ if syncer.link.is_down() && skipped.is_none() => return Ok(Next::ON_CHANGE),
+        _ if syncer.link.is_down() && skipped.is_none() => return Ok(Requeue::ON_CHANGE),
         _ if has_run || !pod.is_wanted() => {
             ledger::release(syncer, &key);
             stop::conclude(syncer, pod, last.as_ref(), skipped.is_some()).await?;
-            Next::ON_CHANGE
+            Requeue::ON_CHANGE
         }
-        None => Next::ON_CHANGE,
+        None => Requeue::ON_CHANGE,
         Some(node) => start::start(syncer, pod, &node, skipped, has_predecessor).await?,
     };
     // Only the one that was dealt with: a new physical pod may have come and gone meanwhile.
@@ -115,7 +115,7 @@ async fn without_physical(syncer: &Syncer, pod: &VirtualPod, has_predecessor: bo
 /// Writes the status if it differs, and says whether it did.
 async fn write(syncer: &Syncer, pod: &VirtualPod, status: Status<'_>) -> Result<bool, ApiError> {
     let (pods, Some(patch)) = (&syncer.computing.pods, status.patch()) else { return Ok(false) };
-    match pods.absorb(pods.objects().within(&pod.id.namespace).patch_status(&pod.id.name, &patch)).await {
+    match pods.write_through(pods.objects().within(&pod.id.namespace).patch_status(&pod.id.name, &patch)).await {
         Err(error) if error.is_not_found() => Ok(false),
         written => written.map(|_| true),
     }

@@ -5,7 +5,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubeocean_runtime::Next;
+use kubeocean_runtime::Requeue;
+use kubeocean_runtime::clock;
 use kubeocean_translate::pod::{
     PhysicalPod, VirtualPod,
     lifecycle::{self, Step},
@@ -19,16 +20,16 @@ use crate::{lending::Verdict, metrics::RECLAIMS, over_lease::OverLease, state::S
 /// How long the owner waits for the computing cluster to take that record.
 const MARKING: Duration = Duration::from_secs(1);
 
-pub async fn reconcile(syncer: &Syncer, key: String) -> anyhow::Result<Next> {
-    let (now, Some(pod)) = (Timestamp::now(), syncer.computing.pods.get(&key).map(|pod| pod.unpack())) else {
-        return Ok(Next::ON_CHANGE);
+pub async fn reconcile(syncer: &Syncer, key: String) -> anyhow::Result<Requeue> {
+    let (now, Some(pod)) = (clock::now(), syncer.computing.pods.get(&key).map(|pod| pod.unpack())) else {
+        return Ok(Requeue::ON_CHANGE);
     };
     let running = syncer.worker.physical_pod(&pod.id).filter(|physical| !physical.is_finished());
     let running = running.map(|physical| (Verdict::on(syncer, &physical.node, now), physical.unpack()));
     let marked = match running.as_ref().and_then(|(verdict, physical)| cause(syncer, &pod, physical, verdict, now)) {
         _ if pod.is_reclaimed() && pod.deletion_grace.is_none() => Ok(()),
         Some(why) => mark(syncer, &pod, why, now).await,
-        None => return Ok(Next::ON_CHANGE),
+        None => return Ok(Requeue::ON_CHANGE),
     };
     let stop = async {
         let Some((verdict, physical)) = &running else { return Ok(()) };
@@ -40,7 +41,7 @@ pub async fn reconcile(syncer: &Syncer, key: String) -> anyhow::Result<Next> {
     };
     // Side by side: the owner gets the node back even if the computing cluster refuses to give up the virtual pod.
     let (stopped, evicted) = futures::join!(stop, evict);
-    stopped.and(evicted).map(|()| Next::ON_CHANGE)
+    stopped.and(evicted).map(|()| Requeue::ON_CHANGE)
 }
 
 fn cause(

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{future::try_join_all, try_join};
 use jiff::Timestamp;
 use kubeocean_leasing::admission::Fit;
-use kubeocean_runtime::{ApiError, Next};
+use kubeocean_runtime::{ApiError, Requeue, clock};
 use kubeocean_translate::{
     anchor::Anchor,
     node::host_ports,
@@ -64,31 +64,35 @@ pub async fn start(
     node: &str,
     skipped: Option<&str>,
     has_predecessor: bool,
-) -> anyhow::Result<Next> {
+) -> anyhow::Result<Requeue> {
     let outcome = match skipped {
         Some(_) if host_ports::is_placeholder(pod) => Err(Halt::Pause),
         Some(why) => Err(wait("Skipped", why)),
         None if has_predecessor || !syncer.link.is_up() => Err(Halt::Pause),
         None => launch(syncer, pod, node).await,
     };
-    let Err(halt) = outcome else { return Ok(Next::ON_CHANGE) };
+    let Err(halt) = outcome else { return Ok(Requeue::ON_CHANGE) };
     if matches!(halt, Halt::Wait { .. } | Halt::Rejected { .. } | Halt::Pause) {
         ledger::release(syncer, &pod.id.key());
     }
-    let now = Timestamp::now();
+    let now = clock::now();
     let (reason, message, next) = match halt {
         Halt::Error(error) => return Err(error),
-        Halt::Pause => return Ok(Next::ON_CHANGE),
+        Halt::Pause => return Ok(Requeue::ON_CHANGE),
         Halt::Rejected { reason, message } => {
             fail(syncer, pod, Status::of(pod, now), &reason, &message).await?;
-            return Ok(Next::ON_CHANGE);
+            return Ok(Requeue::ON_CHANGE);
         }
-        Halt::Wait { reason, message } => (reason, message, Next::ON_CHANGE),
-        Halt::Blocked(message) => ("FailedCreatePod", message, Next::ON_CHANGE),
+        Halt::Wait { reason, message } => (reason, message, Requeue::ON_CHANGE),
+        Halt::Blocked(message) => ("FailedCreatePod", message, Requeue::ON_CHANGE),
         Halt::Refused(message) => {
             // The longer it has waited, the less often we ask.
             let age = now.duration_since(pod.created).unsigned_abs();
-            ("FailedCreatePod", message, Next::after((age / 4).clamp(Duration::from_secs(1), Duration::from_secs(60))))
+            (
+                "FailedCreatePod",
+                message,
+                Requeue::after((age / 4).clamp(Duration::from_secs(1), Duration::from_secs(60))),
+            )
         }
     };
     // The status remembers what was said, across restarts and after the Event has expired.
@@ -123,7 +127,7 @@ async fn launch(syncer: &Syncer, pod: &VirtualPod, node: &str) -> Result<(), Hal
 
 /// `earlier` saves translating the pod again.
 fn admit(syncer: &Syncer, pod: &VirtualPod, node: &str, earlier: Option<Admitted>) -> Result<Admitted, Halt> {
-    let verdict = Verdict::on(syncer, node, Timestamp::now());
+    let verdict = Verdict::on(syncer, node, clock::now());
     if let Some(why) = verdict.obstacle() {
         return Err(wait("VnodeClosed", format!("Waiting for the vnode to open: {why}")));
     }
@@ -159,13 +163,15 @@ async fn create(syncer: &Syncer, pod: &VirtualPod, node: &str, admitted: &Admitt
         priority_class: settings.spec.priority_class(),
         direct: settings.spec.direct_scheduling,
         max_grace,
-        now: Timestamp::now(),
+        now: clock::now(),
         ends_at: admitted.hard_deadline,
     };
     let (cache, pods) = (&syncer.worker.pods, syncer.worker.mounted_pods());
 
     CREATE_ATTEMPTS.increment(&[&syncer.name]);
-    if let Err(error) = cache.absorb(pods.create(&admitted.translated.manifest(&admitted.anchor, placement))).await {
+    if let Err(error) =
+        cache.write_through(pods.create(&admitted.translated.manifest(&admitted.anchor, placement))).await
+    {
         CREATE_ERRORS.increment(&[&syncer.name]);
         if error.is_refusal() {
             return Err(Halt::Refused(format!(
@@ -174,8 +180,11 @@ async fn create(syncer: &Syncer, pod: &VirtualPod, node: &str, admitted: &Admitt
             )));
         }
         // Ours, if the answer to an earlier attempt was lost.
-        let holder =
-            if error.is_conflict() { cache.absorb(pods.get(name)).await.map_err(anyhow::Error::from)? } else { None };
+        let holder = if error.is_conflict() {
+            cache.write_through(pods.get(name)).await.map_err(anyhow::Error::from)?
+        } else {
+            None
+        };
         return match holder.as_ref().map(|holder| holder.leased()) {
             Some(Some(_)) => Ok(()),
             _ if error.is_conflict() && error.message.ends_with("already exists") => {

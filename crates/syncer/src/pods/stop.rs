@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::ensure;
-use jiff::Timestamp;
 use kubeocean_runtime::DeleteParams;
+use kubeocean_runtime::clock;
 use kubeocean_translate::pod::{
     PackedPhysical, PhysicalPod, VirtualPod, lifecycle,
     status::{RECLAIMED, Status},
@@ -26,14 +26,14 @@ pub async fn delete_physical(
     if let Some(grace) = lifecycle::stop_grace(physical, asked, verdict.max_grace()).filter(|_| !syncer.link.is_down())
     {
         let pods = syncer.worker.mounted_pods();
-        syncer.worker.pods.absorb(pods.delete(&physical.name, &physical.uid, with_grace(grace))).await?;
+        syncer.worker.pods.write_through(pods.delete(&physical.name, &physical.uid, with_grace(grace))).await?;
     }
     Ok(())
 }
 
 pub async fn delete_virtual(syncer: &Syncer, pod: &VirtualPod, grace: i64) -> anyhow::Result<()> {
     let (cache, pods) = (&syncer.computing.pods, syncer.computing.pods.objects().within(&pod.id.namespace));
-    cache.absorb(pods.delete(&pod.id.name, &pod.id.uid, with_grace(grace))).await?;
+    cache.write_through(pods.delete(&pod.id.name, &pod.id.uid, with_grace(grace))).await?;
     Ok(())
 }
 
@@ -52,7 +52,7 @@ pub async fn orphans(syncer: &Syncer, key: &str, orphans: &[Arc<PackedPhysical>]
                 "the virtual pod is not cached yet"
             );
         }
-        let verdict = Verdict::on(syncer, &orphan.node, Timestamp::now());
+        let verdict = Verdict::on(syncer, &orphan.node, clock::now());
         delete_physical(syncer, &orphan.unpack(), seen.and_then(|(_, grace)| grace), &verdict).await?;
     }
     Ok(())
@@ -68,11 +68,11 @@ pub async fn conclude(
     if !pod.is_finished() {
         if last.is_none() && !is_skipped {
             let pods = syncer.worker.mounted_pods();
-            let live = syncer.worker.pods.absorb(pods.get(&pod.physical_name(&syncer.cluster_domain))).await?;
+            let live = syncer.worker.pods.write_through(pods.get(&pod.physical_name(&syncer.cluster_domain))).await?;
             let is_own = live.is_some_and(|live| live.leased().is_some_and(|physical| physical.of == pod.id));
             ensure!(!is_own, "the physical pod was not cached yet");
         }
-        let status = Status::of(pod, Timestamp::now());
+        let status = Status::of(pod, clock::now());
         let status = last.map_or(status.clone(), |last| status.following(last, false));
         if pod.deletion_grace.is_some() {
             write(syncer, pod, status.failed("Deleted", "The pod was deleted before it finished")).await?;
@@ -93,6 +93,6 @@ pub async fn conclude(
 
 /// Why the pod's node is being emptied, if it is. Then it was we who stopped its physical pod.
 fn reclaim_under_way(syncer: &Syncer, pod: &VirtualPod) -> Option<&'static str> {
-    let standing = Verdict::on(syncer, &syncer.node_behind(pod.vnode())?, Timestamp::now()).standing;
+    let standing = Verdict::on(syncer, &syncer.node_behind(pod.vnode())?, clock::now()).standing;
     standing.closure().filter(|_| standing.is_evicting())
 }

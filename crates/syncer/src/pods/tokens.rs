@@ -5,6 +5,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kubeocean_runtime::Objects;
+use kubeocean_runtime::clock;
 use kubeocean_translate::{
     copies::Purpose,
     pod::{VirtualPod, tokens},
@@ -18,7 +19,7 @@ pub async fn keep_fresh(syncer: &Syncer, pod: &VirtualPod) -> anyhow::Result<Opt
     let (secrets, Some(anchor)) = (&syncer.worker.secrets, syncer.anchor()) else { return Ok(None) };
     let mut next = None;
     for volume in tokens::needed_by(pod) {
-        let (now, present) = (Timestamp::now(), secrets.get(&secrets.objects().key(&volume.secret)));
+        let (now, present) = (clock::now(), secrets.get(&secrets.objects().key(&volume.secret)));
         match present.as_ref().map(|present| &present.purpose) {
             Some(Purpose::Tokens { of, renew_at }) if *of == pod.id && now < *renew_at => {
                 next = next.into_iter().chain([*renew_at]).min();

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{api::core::v1::Taint, apimachinery::pkg::apis::meta::v1::Time};
 use kubeocean_api::keys::taint;
-use kubeocean_leasing::standing::Standing;
+use kubeocean_leasing::state::LendingState;
 
 use super::{Lending, WorkerNode};
 
@@ -49,13 +49,13 @@ pub(super) fn mirrored(node: &WorkerNode) -> Vec<Taint> {
 
 pub(super) fn ours(lending: &Lending) -> Vec<Taint> {
     let closing = match lending.standing {
-        Standing::Open => None,
-        Standing::Ending => Some(plain(taint::RECLAIM_NOTICE)),
-        Standing::PolicyFailed => Some(plain(taint::POLICY_FAILED)),
-        Standing::OutOfWindows { since, evicting } => {
+        LendingState::Open => None,
+        LendingState::Ending => Some(plain(taint::RECLAIM_NOTICE)),
+        LendingState::PolicyFailed => Some(plain(taint::POLICY_FAILED)),
+        LendingState::OutOfWindows { since, evicting } => {
             Some(dated(taint::OUT_OF_WINDOWS, if evicting { "NoExecute" } else { NO_SCHEDULE }, since))
         }
-        Standing::Withdrawn { since, .. } => Some(dated(taint::DELETING, NO_SCHEDULE, since)),
+        LendingState::Withdrawn { since, .. } => Some(dated(taint::DELETING, NO_SCHEDULE, since)),
     };
     let backoff = lending.placement_failed.map(|since| dated(taint::PLACEMENT_FAILED, NO_SCHEDULE, since));
     [lending.default_taint.then(|| plain(taint::VNODE)), closing, backoff].into_iter().flatten().collect()

@@ -8,7 +8,7 @@ use kubeocean_api::keys::{annotation, finalizer, label, taint};
 use kubeocean_leasing::{
     Quantity, Resources,
     policy::Policy,
-    standing::{ClosedSince, Standing},
+    state::{ClosedSince, LendingState},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -67,7 +67,7 @@ pub struct Mirror<'a> {
 
 #[derive(Clone, Debug)]
 pub struct Lending<'a> {
-    pub standing: Standing,
+    pub standing: LendingState,
     pub policy: Option<&'a Policy>,
     pub lease: Option<&'a Resources>,
     pub default_taint: bool,

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use kubeocean_api::{keys::annotation, names::PLACEHOLDER_NAMESPACE};
-use kubeocean_leasing::standing::Standing;
+use kubeocean_leasing::state::LendingState;
 
 use super::{PhysicalPod, VirtualPod};
 use crate::json;
@@ -42,8 +42,8 @@ pub enum Step {
     GiveUp(String),
 }
 
-pub fn next_step(pod: &VirtualPod, physical: &PhysicalPod, standing: Standing, now: Timestamp) -> Step {
-    let vnode_is_going = matches!(standing, Standing::Withdrawn { evicting: true, .. });
+pub fn next_step(pod: &VirtualPod, physical: &PhysicalPod, standing: LendingState, now: Timestamp) -> Step {
+    let vnode_is_going = matches!(standing, LendingState::Withdrawn { evicting: true, .. });
     if pod.deletion_grace.is_some() {
         return Step::Stop { grace: pod.deletion_grace };
     }
@@ -94,7 +94,7 @@ pub fn was_rejected(physical: &PhysicalPod) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use kubeocean_leasing::standing::Withdrawal;
+    use kubeocean_leasing::state::Withdrawal;
     use serde_json::{Value, json};
 
     use super::*;
@@ -106,13 +106,13 @@ mod tests {
         let unplaced = |created: &str| json!({ "metadata": { "creationTimestamp": format!("2027-01-01T{created}Z") } });
         let deleted =
             json!({ "metadata": { "deletionTimestamp": json::time(now()), "deletionGracePeriodSeconds": 7 } });
-        let closed = |evicting| Standing::OutOfWindows { since: now(), evicting };
-        let going = Standing::Withdrawn { why: Withdrawal::Unbinding, since: now(), evicting: true };
+        let closed = |evicting| LendingState::OutOfWindows { since: now(), evicting };
+        let going = LendingState::Withdrawn { why: Withdrawal::Unbinding, since: now(), evicting: true };
         let stop = Step::Stop { grace: None };
         for (pod, physical, standing, expected) in [
-            (phase("Running"), phase("Running"), Standing::Open, Step::Follow(None)),
+            (phase("Running"), phase("Running"), LendingState::Open, Step::Follow(None)),
             (phase("Running"), phase("Running"), closed(false), Step::Follow(None)),
-            (phase("Running"), phase("Running"), Standing::PolicyFailed, Step::Follow(None)),
+            (phase("Running"), phase("Running"), LendingState::PolicyFailed, Step::Follow(None)),
             (
                 phase("Running"),
                 phase("Running"),
@@ -121,14 +121,14 @@ mod tests {
             ),
             (phase("Running"), phase("Succeeded"), closed(true), Step::Follow(None)),
             (phase("Succeeded"), phase("Succeeded"), going, stop.clone()),
-            (phase("Succeeded"), phase("Running"), Standing::Open, stop.clone()),
+            (phase("Succeeded"), phase("Running"), LendingState::Open, stop.clone()),
             (deleted, phase("Running"), closed(true), Step::Stop { grace: Some(7) }),
             (json!({}), unplaced("12:00:00"), closed(false), stop),
-            (json!({}), unplaced("11:59:01"), Standing::Open, Step::Follow("2027-01-01T12:00:01Z".parse().ok())),
+            (json!({}), unplaced("11:59:01"), LendingState::Open, Step::Follow("2027-01-01T12:00:01Z".parse().ok())),
             (
                 json!({}),
                 unplaced("11:59:00"),
-                Standing::Open,
+                LendingState::Open,
                 Step::GiveUp("The worker could not place the pod: its scheduler did not answer".to_owned()),
             ),
         ] {

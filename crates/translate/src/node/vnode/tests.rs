@@ -1,4 +1,4 @@
-use kubeocean_leasing::standing::Withdrawal;
+use kubeocean_leasing::state::Withdrawal;
 
 use super::*;
 use crate::fixtures::{apply_merge_patch, now, split};
@@ -26,7 +26,7 @@ impl Stored {
         stored.0["metadata"]["uid"] = "v1".into();
         stored.0["metadata"]["labels"][label::CLUSTER_ID] = "c".into();
         stored.0["metadata"]["annotations"][annotation::NODE_NAME] = "node1".into();
-        stored.sync(Some(node), Standing::Open, false);
+        stored.sync(Some(node), LendingState::Open, false);
         stored
     }
 
@@ -36,7 +36,7 @@ impl Stored {
     }
 
     /// Returns the number of writes.
-    fn sync(&mut self, node: Option<&WorkerNode>, standing: Standing, worker_is_down: bool) -> usize {
+    fn sync(&mut self, node: Option<&WorkerNode>, standing: LendingState, worker_is_down: bool) -> usize {
         let lease = Resources::from_json(&json!({ "cpu": "2000", "memory": "1Gi" }), Quantity::ZERO);
         let lending = Lending {
             standing,
@@ -80,7 +80,7 @@ fn mirrors_the_node_but_not_its_annotations_and_then_writes_nothing() {
 
     // The API server's own notation for the same amount.
     stored.0["status"]["capacity"]["cpu"] = "2k".into();
-    assert_eq!(stored.sync(Some(&node), Standing::Open, false), 0);
+    assert_eq!(stored.sync(Some(&node), LendingState::Open, false), 0);
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn what_users_add_survives_and_what_the_worker_drops_goes() {
     stored.0["metadata"]["labels"][label::CLUSTER_ID] = "edited".into();
     stored.0["spec"]["taints"].as_array_mut().unwrap().push(taint("gpu", "NoExecute"));
     stored.0["status"]["conditions"].as_array_mut().unwrap().push(json!({ "type": "Mine", "status": "True" }));
-    stored.sync(Some(&worker(json!({ "metadata": { "labels": { "zone": null } } }))), Standing::Open, false);
+    stored.sync(Some(&worker(json!({ "metadata": { "labels": { "zone": null } } }))), LendingState::Open, false);
 
     let vnode = stored.read();
     assert_eq!(stored.taints(), ["kubeocean.io/vnode:NoSchedule", "gpu:NoExecute"]);
@@ -117,11 +117,11 @@ fn each_standing_has_its_taint_and_records_when_it_began() {
     let (node, since) = (worker(json!({})), now());
     let mut stored = Stored::of(&node);
     for (standing, expected) in [
-        (Standing::OutOfWindows { since, evicting: false }, "kubeocean.io/out-of-time-windows:NoSchedule"),
-        (Standing::OutOfWindows { since, evicting: true }, "kubeocean.io/out-of-time-windows:NoExecute"),
-        (Standing::PolicyFailed, "kubeocean.io/policy-failed:NoSchedule"),
+        (LendingState::OutOfWindows { since, evicting: false }, "kubeocean.io/out-of-time-windows:NoSchedule"),
+        (LendingState::OutOfWindows { since, evicting: true }, "kubeocean.io/out-of-time-windows:NoExecute"),
+        (LendingState::PolicyFailed, "kubeocean.io/policy-failed:NoSchedule"),
         (
-            Standing::Withdrawn { why: Withdrawal::Stopped, since, evicting: false },
+            LendingState::Withdrawn { why: Withdrawal::Stopped, since, evicting: false },
             "kubeocean.io/vnode-deleting:NoSchedule",
         ),
     ] {
@@ -136,8 +136,8 @@ fn each_standing_has_its_taint_and_records_when_it_began() {
 fn an_outage_makes_ready_unknown_once() {
     let node = worker(json!({}));
     let mut stored = Stored::of(&node);
-    assert_eq!([(); 2].map(|()| stored.sync(None, Standing::Open, true)), [1, 0]);
+    assert_eq!([(); 2].map(|()| stored.sync(None, LendingState::Open, true)), [1, 0]);
     assert_eq!(stored.0["status"]["conditions"][0]["status"], "Unknown");
-    stored.sync(Some(&node), Standing::Open, false);
+    stored.sync(Some(&node), LendingState::Open, false);
     assert_eq!(stored.0["status"]["conditions"][0]["status"], "True");
 }

@@ -1,5 +1,8 @@
 //! A trimmed, indexed copy of one kind of object, kept current by a watch.
 
+mod store;
+mod watch;
+
 use std::sync::{
     Arc, OnceLock,
     atomic::{AtomicBool, Ordering},
@@ -9,15 +12,15 @@ use kube::api::ObjectMeta;
 use memchr::memmem::Finder;
 use parking_lot::{Mutex, RwLock};
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Notify, watch::Sender},
     time::Instant,
 };
 
-use crate::{
-    ApiError, Object, Objects,
+use self::{
     store::{Change, Store},
     watch::{Event, LAST_RETRY, SILENCE, Selection, follow},
 };
+use crate::{ApiError, Object, Objects};
 
 type Listener<T> = Box<dyn Fn(Option<&Arc<T>>, Option<&Arc<T>>) + Send + Sync>;
 
@@ -28,7 +31,7 @@ pub struct Cache<T> {
     store: RwLock<Store<T>>,
     listener: OnceLock<Listener<T>>,
     /// How many complete lists it has seen.
-    lists: watch::Sender<u64>,
+    lists: Sender<u64>,
     restart: Notify,
     last_refusal: Mutex<Option<Instant>>,
     /// When a list or a watch last showed that it works.
@@ -51,7 +54,7 @@ impl<T: PartialEq> Cache<T> {
             trim: Box::new(trim),
             store: RwLock::new(Store::new(Box::new(|_| Vec::new()))),
             listener: OnceLock::new(),
-            lists: watch::Sender::new(0),
+            lists: Sender::new(0),
             restart: Notify::new(),
             last_refusal: Mutex::new(None),
             last_heard: Mutex::new(Instant::now()),
@@ -82,7 +85,7 @@ impl<T: PartialEq> Cache<T> {
     }
 
     /// Sets the one function that hears of each change to a trimmed value, with the value before and after.
-    pub fn on_change(&self, listener: impl Fn(Option<&Arc<T>>, Option<&Arc<T>>) + Send + Sync + 'static) {
+    pub fn subscribe(&self, listener: impl Fn(Option<&Arc<T>>, Option<&Arc<T>>) + Send + Sync + 'static) {
         self.listener.get_or_init(|| Box::new(listener));
     }
 
@@ -152,7 +155,7 @@ impl<T: PartialEq> Cache<T> {
     }
 
     /// Makes a call and takes its answer in at once, so that the next reconcile doesn't repeat a write.
-    pub async fn absorb<A: Into<Option<Object>>>(
+    pub async fn write_through<A: Into<Option<Object>>>(
         &self,
         call: impl Future<Output = Result<A, ApiError>>,
     ) -> Result<Option<Arc<T>>, ApiError> {
@@ -177,7 +180,7 @@ impl<T: PartialEq> Cache<T> {
     }
 
     /// Keeps the cache current. Never returns.
-    pub async fn follow(&self) {
+    pub async fn watch(&self) {
         let is_known = |metadata: &ObjectMeta| {
             let (key, version) = identify(metadata);
             self.store.read().get_version(&key, version).is_some()
@@ -241,7 +244,7 @@ impl<T: PartialEq> Cache<T> {
 }
 
 /// Reports the metadata of each object that changes, and keeps nothing. `None` means that any may have. Never returns.
-pub async fn follow_metadata(objects: &Objects, changed: impl Fn(Option<&ObjectMeta>)) {
+pub async fn watch_metadata(objects: &Objects, changed: impl Fn(Option<&ObjectMeta>)) {
     let selection = Selection { only_metadata: true, only_changes: true, ..Selection::default() };
     let take = |event| match event {
         Event::Written(object) | Event::Deleted(object) => changed(Some(&object.metadata)),
@@ -252,7 +255,7 @@ pub async fn follow_metadata(objects: &Objects, changed: impl Fn(Option<&ObjectM
 }
 
 /// Reports each object with those fields that is written from now on, and keeps nothing. Never returns.
-pub async fn follow_writes(objects: &Objects, fields: &str, written: impl Fn(Object)) {
+pub async fn watch_writes(objects: &Objects, fields: &str, written: impl Fn(Object)) {
     let selection = Selection { fields: fields.to_owned(), only_changes: true, ..Selection::default() };
     let take = |event| {
         if let Event::Written(object) = event {

@@ -15,7 +15,7 @@ use kube::{
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use crate::{decode::Unread, metrics::API_CALLS};
+use crate::{api::decode::Unread, metrics::API_CALLS};
 
 pub type Object = DynamicObject;
 type Outgoing = http::Request<Vec<u8>>;

@@ -19,7 +19,7 @@ pub enum Withdrawal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum LendingState {
     Open,
     /// Inside a window, under notice of its forced reclaim.
     Ending,
@@ -53,7 +53,7 @@ impl ClosedSince {
     }
 }
 
-impl Standing {
+impl LendingState {
     /// A vnode's standing now, and when time alone next changes it.
     pub fn decide(
         policy: Result<&Policy, Withdrawal>,
@@ -136,9 +136,9 @@ mod tests {
     #[test]
     fn a_window_ends_with_no_schedule_and_then_eviction() {
         let since = time("08:01:00");
-        let closed = |evicting| Standing::OutOfWindows { since, evicting };
+        let closed = |evicting| LendingState::OutOfWindows { since, evicting };
         for (force, period, now, expected, next) in [
-            (true, 30, "08:00:59", Standing::Open, "08:01:00"),
+            (true, 30, "08:00:59", LendingState::Open, "08:01:00"),
             (true, 30, "08:01:00", closed(false), "08:01:30"),
             (true, 30, "08:01:30", closed(true), "18:00:00"),
             (true, 0, "08:01:00", closed(true), "18:00:00"),
@@ -153,7 +153,7 @@ mod tests {
             );
             let recorded = ClosedSince { out_of_windows: Some(since), withdrawn: None };
             assert_eq!(
-                Standing::decide(Ok(&nights), recorded, time(now)),
+                LendingState::decide(Ok(&nights), recorded, time(now)),
                 (expected, Some(time(next))),
                 "{force} {period} {now}"
             );
@@ -162,11 +162,11 @@ mod tests {
 
     #[test]
     fn a_notice_closes_the_vnode_early() {
-        let closed = Standing::OutOfWindows { since: time("08:01:00"), evicting: false };
+        let closed = LendingState::OutOfWindows { since: time("08:01:00"), evicting: false };
         for (notice, now, expected, next) in [
-            (90, "07:59:59", Standing::Open, "08:00:00"),
-            (90, "08:00:00", Standing::Ending, "08:01:00"),
-            (10, "08:00:59", Standing::Open, "08:01:00"),
+            (90, "07:59:59", LendingState::Open, "08:00:00"),
+            (90, "08:00:00", LendingState::Ending, "08:01:00"),
+            (10, "08:00:59", LendingState::Open, "08:01:00"),
             (10, "08:01:00", closed, "08:01:20"),
             (10, "08:01:20", closed, "08:01:30"),
         ] {
@@ -175,7 +175,7 @@ mod tests {
                 "hardDeadline": true, "gracefulReclaimPeriodSeconds": 30, "reclaimNoticeSeconds": notice,
             });
             let recorded = ClosedSince { out_of_windows: Some(time("08:01:00")), withdrawn: None };
-            let decided = Standing::decide(Ok(&policy("p", 1, spec)), recorded, time(now));
+            let decided = LendingState::decide(Ok(&policy("p", 1, spec)), recorded, time(now));
             assert_eq!(decided, (expected, Some(time(next))), "{notice} {now}");
         }
     }
@@ -207,7 +207,7 @@ mod tests {
             (Withdrawal::Unbinding, None, true, None),
         ] {
             let closed = ClosedSince { withdrawn: recorded.map(time), out_of_windows: None };
-            let (standing, due) = Standing::decide(Err(why), closed, time("12:00:00"));
+            let (standing, due) = LendingState::decide(Err(why), closed, time("12:00:00"));
             assert_eq!((standing.is_evicting(), due), (evicting, next.map(time)), "{why:?} {recorded:?}");
         }
     }
@@ -216,7 +216,7 @@ mod tests {
     fn a_failed_policy_closes_and_evicts_nothing() {
         let failed = policy("p", 1, json!({ "timeZone": "Nowhere", "forceReclaim": true }));
         let long_closed = ClosedSince { out_of_windows: Some(time("00:00:00")), withdrawn: None };
-        let (standing, due) = Standing::decide(Ok(&failed), long_closed, time("12:00:00"));
-        assert_eq!((standing, standing.is_evicting(), due), (Standing::PolicyFailed, false, None));
+        let (standing, due) = LendingState::decide(Ok(&failed), long_closed, time("12:00:00"));
+        assert_eq!((standing, standing.is_evicting(), due), (LendingState::PolicyFailed, false, None));
     }
 }

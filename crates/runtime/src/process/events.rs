@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use jiff::Timestamp;
+use crate::clock;
 use k8s_openapi::{
     api::core::v1::{Event, ObjectReference},
     apimachinery::pkg::apis::meta::v1::Time,
@@ -72,7 +72,7 @@ async fn write_all(events: Objects, component: &str, mut notes: mpsc::Receiver<N
 }
 
 fn render(note: &Note, component: &str) -> Value {
-    let now = Timestamp::now();
+    let now = clock::now();
     // Named by UID, since the object's own name may leave no room for a suffix.
     let name = format!("{}.{:x}", note.about.uid.as_deref().unwrap_or(component), now.as_nanosecond());
     json!({

@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{bail, ensure};
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::Client;
 use serde_json::json;
@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use crate::{ApiError, Cache, Object, Objects, metrics::LEADER, server::Server};
+use crate::{ApiError, Cache, Object, Objects, clock, metrics::LEADER, server::Server};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -108,7 +108,7 @@ impl Election {
         };
         let outcome = tokio::select! {
             outcome = server.until_stopped(campaign) => outcome,
-            () = candidate.lease.follow() => Ok(()),
+            () = candidate.lease.watch() => Ok(()),
         };
         let _ = timeout(RELEASE_TIMEOUT, candidate.release()).await;
         outcome
@@ -131,8 +131,8 @@ impl<'a> Candidate<'a> {
             Objects::of::<Lease>(client).within(namespace).with_deadline(settings.leader_election_renew_deadline / 2);
         let (lease, changed) = (Cache::new(leases, Record::read).named(name), Arc::new(Notify::new()));
         let notifier = changed.clone();
-        lease.on_change(move |_, _| notifier.notify_one());
-        let random = || format!("{}-{}", std::process::id(), Timestamp::now().as_nanosecond());
+        lease.subscribe(move |_, _| notifier.notify_one());
+        let random = || format!("{}-{}", std::process::id(), clock::now().as_nanosecond());
         Self {
             settings,
             name,
@@ -203,7 +203,7 @@ impl<'a> Candidate<'a> {
     }
 
     async fn write(&self, seen: Option<&Record>, holder: &str) -> Result<(), ApiError> {
-        let now = MicroTime(Timestamp::now());
+        let now = MicroTime(clock::now());
         let mut lease = json!({
             "metadata": { "name": self.name, "resourceVersion": seen.map(|record| &record.version) },
             "spec": {
@@ -218,8 +218,8 @@ impl<'a> Candidate<'a> {
         }
         let leases = self.lease.objects();
         match seen {
-            Some(_) => self.lease.absorb(leases.patch(self.name, &lease)).await.map(drop),
-            None => self.lease.absorb(leases.create(&lease)).await.map(drop),
+            Some(_) => self.lease.write_through(leases.patch(self.name, &lease)).await.map(drop),
+            None => self.lease.write_through(leases.create(&lease)).await.map(drop),
         }
     }
 }

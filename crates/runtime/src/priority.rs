@@ -7,7 +7,7 @@ use std::{
 
 /// An earlier lane goes first, but none is starved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
+pub enum Priority {
     /// Something has happened to work that is under way.
     Changed,
     /// Work that is yet to begin. Any amount of it may arrive at once.
@@ -16,14 +16,14 @@ pub enum Lane {
     Sweep,
 }
 
-const LANES: [Lane; 3] = [Lane::Changed, Lane::New, Lane::Sweep];
+const LANES: [Priority; 3] = [Priority::Changed, Priority::New, Priority::Sweep];
 /// Once in this many turns each later lane goes first.
 const ROUND: usize = 16;
 
 pub(crate) struct Waiting<K> {
     lanes: [VecDeque<K>; LANES.len()],
     /// A key that has moved up is still in its old lane, and is passed over there.
-    members: HashMap<K, Lane>,
+    members: HashMap<K, Priority>,
     turn: usize,
 }
 
@@ -33,7 +33,7 @@ impl<K: Clone + Eq + Hash> Waiting<K> {
     }
 
     /// Says whether that changed anything.
-    pub fn add(&mut self, key: K, lane: Lane) -> bool {
+    pub fn add(&mut self, key: K, lane: Priority) -> bool {
         let moves_up = self.members.get(&key).is_none_or(|present| lane < *present);
         if moves_up {
             self.members.insert(key.clone(), lane);
@@ -64,9 +64,9 @@ impl<K: Clone + Eq + Hash> Waiting<K> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Lane::*, *};
+    use super::{Priority::*, *};
 
-    fn taken<K: Clone + Eq + Hash>(added: impl IntoIterator<Item = (K, Lane)>) -> Vec<K> {
+    fn taken<K: Clone + Eq + Hash>(added: impl IntoIterator<Item = (K, Priority)>) -> Vec<K> {
         let mut waiting = Waiting::new();
         added.into_iter().for_each(|(key, lane)| _ = waiting.add(key, lane));
         let count = waiting.len();
