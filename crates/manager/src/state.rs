@@ -93,7 +93,7 @@ impl Manager {
         });
         join!(
             self.bindings.watch(),
-            join_all(self.owned().map(Cache::follow)),
+            join_all(self.owned().map(Cache::watch)),
             self.pods.watch(),
             self.requests.watch(),
             rotations
