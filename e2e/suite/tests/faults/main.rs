@@ -6,6 +6,7 @@
 #![cfg(test)]
 
 mod calls;
+mod contract;
 mod crashes;
 mod damage;
 mod invariants;
