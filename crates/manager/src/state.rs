@@ -84,7 +84,8 @@ impl Manager {
 
     pub async fn watch(&self) {
         let secrets = Objects::of::<Secret>(&self.client);
-        let rotations = cache::watch_metadata(&secrets, |changed| {
+        let secrets = cache::MetadataWatch::new(secrets);
+        let rotations = secrets.watch(|changed| {
             for binding in changed.map_or_else(|| self.bindings.all(), |secret| self.bindings.find(&cache::key(secret)))
             {
                 self.sessions.forget(binding.name());

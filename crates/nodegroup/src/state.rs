@@ -157,7 +157,7 @@ impl Controller {
             other_namespaces.iter().map(String::as_str).chain([self.client.default_namespace()]).collect();
         let secrets = namespaces.into_iter().map(async |namespace| {
             let secrets = Objects::of::<Secret>(&self.client).within(namespace);
-            cache::watch_metadata(&secrets, |_| self.secrets_changed(namespace)).await;
+            cache::MetadataWatch::new(secrets).watch(|_| self.secrets_changed(namespace)).await;
         });
         join!(self.clusters.watch(), self.groups.watch(), self.machines.watch(), join_all(secrets));
     }

@@ -67,6 +67,7 @@ impl Binding {
             Self::read(object).filter(|read| read.uid() == uid)
         })
         .named(self.name())
+        .keeping_last_good()
     }
 
     /// Adds or removes a finalizer, if that changes anything.
@@ -75,7 +76,9 @@ impl Binding {
             let others = self.0.finalizers().iter().map(String::as_str).filter(|other| *other != finalizer);
             let mut metadata = self.guard();
             metadata["finalizers"] = others.chain(present.then_some(finalizer)).collect();
-            cache.write_through(cache.objects().patch(self.name(), &json!({ "metadata": metadata }))).await?;
+            let bindings =
+                cache.objects().because(format!("{} {finalizer}", if present { "adding" } else { "removing" }));
+            cache.write_through(bindings.patch(self.name(), &json!({ "metadata": metadata }))).await?;
         }
         Ok(())
     }

@@ -1,25 +1,32 @@
 //! What kubeocean's servers share.
 //!
-//! A [`Cache`] follows one kind of object, keeps a trimmed value for each, and reports changes. Those put keys on a
-//! [`Queue`], whose workers compare and write through [`Objects`]. [`server`] and [`leader`] run all that.
+//! A [`Cache`] watches one kind of object, keeps a trimmed value for each, and reports changes. Those put keys on a
+//! [`Queue`], for which a [`Controller`] observes, plans, and writes through [`Objects`]. [`server`] and [`leader`] run
+//! all that.
 
 mod api;
 pub mod binding;
 pub mod cache;
 pub mod clock;
+pub mod controller;
 mod priority;
 mod process;
 pub mod queue;
+mod signal;
+mod table;
 pub mod together;
 
 pub use api::{client, credential, objects};
 pub use binding::Binding;
-pub use cache::Cache;
+pub use cache::{Cache, Freshness};
+pub use controller::Controller;
 pub use kube::api::DeleteParams;
 pub use objects::{ApiError, Object, Objects};
-pub use priority::Priority;
-pub use process::{events, leader, metrics, server};
+pub use priority::{Priority, Wakeup};
+pub use process::{events, leader, liveness, metrics, server};
 pub use queue::{Queue, Requeue};
+pub use signal::Signal;
+pub use table::Table;
 
 /// A fingerprint for telling whether content has changed, without keeping or revealing it.
 pub fn fingerprint(content: impl AsRef<[u8]>) -> String {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, fmt::Display, hash::Hash, time::Duration};
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::yield_now};
@@ -10,8 +10,9 @@ use tokio_util::time::DelayQueue;
 
 use crate::{
     ApiError, clock,
+    liveness::Watchdog,
     metrics::{QUEUE_DEPTH, RECONCILES},
-    priority::{Priority, Waiting},
+    priority::{Priority, Waiting, Wakeup},
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -34,6 +35,7 @@ impl Requeue {
         Self(Some(delay))
     }
 
+    /// For a time that must be met. The key also runs once a minute until then, in case the wall clock is stepped.
     pub fn at(time: Option<Timestamp>) -> Self {
         Self(Self::around(time).0.map(|delay| delay.min(LONGEST_WAIT)))
     }
@@ -55,17 +57,18 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         Self { name, waiting: Mutex::new(Waiting::new()), added: Notify::new() }
     }
 
+    /// Enqueues a key whose own inputs have changed. That ends its back-off.
     pub fn add(&self, key: K) {
-        self.add_in(Priority::Changed, key);
+        self.enqueue_with(key, Wakeup::own(Priority::Changed));
     }
 
-    pub fn add_in(&self, lane: Priority, key: K) {
-        if self.waiting.lock().add(key, lane) {
+    pub fn enqueue_with(&self, key: K, wakeup: Wakeup) {
+        if self.waiting.lock().add(key, wakeup) {
             self.added.notify_one();
         }
     }
 
-    fn take(&self) -> Option<K> {
+    fn take(&self) -> Option<(K, Wakeup)> {
         self.waiting.lock().take()
     }
 
@@ -74,27 +77,43 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
     where
         F: Future<Output = anyhow::Result<Requeue>>,
     {
+        let split = |outcome| match outcome {
+            Ok(requeue) => (Ok(()), requeue),
+            Err(error) => (Err(error), Requeue::ON_CHANGE),
+        };
+        self.run_with_timers(concurrency, |key| reconcile(key).map(split)).await;
+    }
+
+    /// Like [`Queue::run`], for a reconcile that names its next time even when it fails.
+    pub(crate) async fn run_with_timers<F>(&self, concurrency: usize, reconcile: impl Fn(K) -> F)
+    where
+        F: Future<Output = (anyhow::Result<()>, Requeue)>,
+    {
         let mut work = FuturesUnordered::new();
-        // For each running key, whether it was added again meanwhile.
-        let mut running = HashMap::new();
+        // For each running key, the wake-up that has come for it meanwhile.
+        let mut running = HashMap::<K, Option<Wakeup>>::new();
         let mut failures = HashMap::new();
         let mut timers = DelayQueue::new();
         let mut timer_of = HashMap::new();
         let (mut reported, mut finished) = (None, 0);
         loop {
             while work.len() < concurrency
-                && let Some(key) = self.take()
+                && let Some((key, wakeup)) = self.take()
             {
                 if let Some(again) = running.get_mut(&key) {
-                    *again = true;
+                    *again = Some(again.map_or(wakeup, |earlier| earlier.merged(wakeup)));
+                    continue;
+                }
+                // A key that has failed has a timer, and will see this change when that runs out.
+                if !wakeup.ends_backoff && failures.contains_key(&key) {
                     continue;
                 }
                 if let Some(timer) = timer_of.remove(&key) {
                     timers.try_remove(&timer);
                 }
-                running.insert(key.clone(), false);
-                let outcome = Box::pin(reconcile(key.clone()));
-                work.push(async { (key, outcome.await) });
+                running.insert(key.clone(), None);
+                let (outcome, watchdog) = (Box::pin(reconcile(key.clone())), Watchdog::start(self.name));
+                work.push(async { (key, outcome.await, watchdog) });
             }
             let waiting = self.waiting.lock().len();
             if reported.replace(waiting) != Some(waiting) {
@@ -107,12 +126,13 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
                     timer_of.remove(&key);
                     self.add(key);
                 }
-                Some((key, outcome)) = work.next() => {
-                    let next = self.settle(&key, outcome, &mut failures);
-                    if running.remove(&key) == Some(true) {
-                        self.add(key);
-                    } else if let Requeue(Some(delay)) = next {
-                        timer_of.insert(key.clone(), timers.insert(key, delay.min(LONGEST_TIMER)));
+                Some((key, (result, Requeue(timer)), _)) = work.next() => {
+                    let backoff = self.backoff(&key, result, &mut failures);
+                    if let Some(delay) = timer.into_iter().chain(backoff).min() {
+                        timer_of.insert(key.clone(), timers.insert(key.clone(), delay.min(LONGEST_TIMER)));
+                    }
+                    if let Some(Some(wakeup)) = running.remove(&key) {
+                        self.enqueue_with(key, wakeup);
                     }
                     finished = (finished + 1) % STRIDE;
                     if finished == 0 && waiting > 0 {
@@ -123,25 +143,23 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         }
     }
 
-    fn settle(&self, key: &K, outcome: anyhow::Result<Requeue>, failures: &mut HashMap<K, u32>) -> Requeue {
-        RECONCILES.increment(&[self.name, if outcome.is_ok() { "ok" } else { "error" }]);
-        let error = match outcome {
-            Ok(next) => {
-                failures.remove(key);
-                return next;
-            }
-            Err(error) => error,
+    /// Counts and logs a result, and returns how long the key rests after a failure.
+    fn backoff(&self, key: &K, result: anyhow::Result<()>, failures: &mut HashMap<K, u32>) -> Option<Duration> {
+        RECONCILES.increment(&[self.name, if result.is_ok() { "ok" } else { "error" }]);
+        let Err(error) = result else {
+            failures.remove(key);
+            return None;
         };
         let earlier = failures.entry(key.clone()).or_default();
         let delay = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(*earlier)).min(LAST_RETRY);
         // Losing a race now and then is how guarded writes work.
-        if *earlier < 3 && error.downcast_ref().is_some_and(ApiError::is_conflict) {
+        if *earlier < 3 && error.chain().any(|cause| cause.downcast_ref().is_some_and(ApiError::is_conflict)) {
             tracing::debug!(queue = self.name, %key, error = format!("{error:#}"), "retrying");
         } else {
             tracing::warn!(queue = self.name, %key, error = format!("{error:#}"), ?delay, "retrying");
         }
         *earlier = earlier.saturating_add(1);
-        Requeue::after(delay)
+        Some(delay)
     }
 }
 
@@ -207,5 +225,45 @@ mod tests {
             _ => Ok(Requeue::ON_CHANGE),
         };
         assert_eq!(starts(&["bad", "good"], 1, script).await, "bad@0 good@10 bad@60 bad@170 bad@1180");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_change_of_its_own_inputs_ends_a_keys_backoff() {
+        for (wakeup, expected) in [(Wakeup::related as fn(_) -> _, "a@0 a@60"), (Wakeup::own, "a@0 a@10")] {
+            let script = |queue: &Queue<&str>, _: &str, nth| {
+                anyhow::ensure!(nth > 1, {
+                    queue.enqueue_with("a", wakeup(Priority::Changed));
+                    "broken"
+                });
+                Ok(Requeue::ON_CHANGE)
+            };
+            assert_eq!(starts(&["a"], 1, script).await, expected);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_backoff_does_not_put_off_a_timer() {
+        let (queue, runs) = (Queue::new("test"), Mutex::new(0));
+        queue.add("a");
+        let run = queue.run_with_timers(1, async |_| {
+            *runs.lock() += 1;
+            (Err(anyhow::anyhow!("broken")), Requeue::after(Duration::from_millis(40)))
+        });
+        timeout(Duration::from_millis(410), run).await.unwrap_err();
+        assert_eq!(*runs.lock(), 11);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reconcile_that_never_ends_fails_liveness() {
+        let is_stalled = || crate::liveness::check().is_err_and(|stall| stall.0.contains(&"hanging"));
+        let queue = Queue::new("hanging");
+        queue.add("a");
+        let mut run = Box::pin(queue.run(1, |_| std::future::pending()));
+        timeout(crate::liveness::STALL_LIMIT, &mut run).await.unwrap_err();
+        assert!(!is_stalled());
+        timeout(Duration::from_secs(1), &mut run).await.unwrap_err();
+        assert!(is_stalled());
+        drop(run);
+        assert!(!is_stalled());
     }
 }

@@ -41,7 +41,8 @@ impl OverLease {
             requests.any(|(name, amount)| amount > Quantity::ZERO && allocatable.get(name) == Quantity::ZERO);
         let due = since.checked_add(if has_lost_devices { period.max(DEVICE_PATIENCE) } else { period }).ok()?;
         // A lease worked out from old or half-listed caches is no reason to kill.
-        let is_in_doubt = !syncer.link.is_up() || syncer.worker.pods.is_listing();
+        let is_in_doubt =
+            !syncer.link.is_up() || syncer.worker.pods.freshness() == kubeocean_runtime::Freshness::Listing;
         Some(Self { since, due: if is_in_doubt { due.max(now.checked_add(SECOND_LOOK).ok()?) } else { due }, victims })
     }
 }

@@ -194,7 +194,8 @@ impl Worker {
 
     /// Whether any of those has lost touch with the worker.
     pub fn is_stale(&self) -> bool {
-        self.nodes.is_stale() || self.pods.is_stale() || self.policies.is_stale() || self.anchor.is_stale()
+        [self.nodes.freshness(), self.pods.freshness(), self.policies.freshness(), self.anchor.freshness()]
+            .contains(&kubeocean_runtime::Freshness::Stale)
     }
 
     pub async fn refresh(&self) {

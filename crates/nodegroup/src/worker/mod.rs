@@ -72,6 +72,6 @@ impl Worker {
     }
 
     pub fn is_going_stale(&self) -> bool {
-        self.nodes.is_refused() || self.requests.is_refused()
+        self.nodes.health().is_refused() || self.requests.health().is_refused()
     }
 }

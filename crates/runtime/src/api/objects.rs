@@ -24,6 +24,7 @@ type Built = Result<Outgoing, kube::core::request::Error>;
 const FIELD_MANAGER: &str = "kubeocean";
 const LONGEST_REFUSAL: usize = 1024 * 1024;
 const DEADLINE: Duration = Duration::from_secs(30);
+const PAGE: u32 = 500;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action}: {message}")]
@@ -66,7 +67,11 @@ pub fn describe(error: &kube::Error) -> String {
     text
 }
 
-/// Without serde's own text, which may quote a Secret.
+pub fn with_grace(seconds: i64) -> DeleteParams {
+    DeleteParams::default().grace_period(seconds.try_into().unwrap_or(u32::MAX))
+}
+
+/// Describes a decoding error without serde's own text, which may quote a Secret.
 pub(crate) fn unreadable(error: &serde_json::Error) -> String {
     format!("cannot decode the answer at byte {}", error.column())
 }
@@ -78,13 +83,16 @@ pub struct Objects {
     namespace: Option<String>,
     deadline: Duration,
     pub(crate) unread: Arc<Unread>,
+    reason: Option<Arc<str>>,
+    pod: Option<Arc<str>>,
 }
 
 impl Objects {
     /// The objects of kind `K` in the whole cluster.
     pub fn of<K: Resource<DynamicType = ()>>(client: &Client) -> Self {
         let resource = Arc::new(ApiResource::erase::<K>(&()));
-        Self { client: client.clone(), resource, namespace: None, deadline: DEADLINE, unread: Arc::default() }
+        let (client, unread) = (client.clone(), Arc::default());
+        Self { client, resource, namespace: None, deadline: DEADLINE, unread, reason: None, pod: None }
     }
 
     /// Leaves fields such as `spec.containers.env` out of every object that it returns, which saves decoding them.
@@ -94,6 +102,16 @@ impl Objects {
 
     pub fn within(&self, namespace: &str) -> Self {
         Self { namespace: Some(namespace.to_owned()), ..self.clone() }
+    }
+
+    /// Gives the reason that the log states for each write. It must hold nothing secret.
+    pub fn because(&self, reason: impl AsRef<str>) -> Self {
+        Self { reason: Some(reason.as_ref().into()), ..self.clone() }
+    }
+
+    /// Names the virtual pod that the writes are for, so that one search of the log finds them all.
+    pub fn for_pod(self, key: Arc<str>) -> Self {
+        Self { pod: Some(key), ..self }
     }
 
     pub fn with_deadline(self, deadline: Duration) -> Self {
@@ -113,7 +131,7 @@ impl Objects {
         Object::url_path(&self.resource, self.namespace.as_deref())
     }
 
-    /// `None` is the server's word that there is no such object.
+    /// Returns `None` only when the server says that there is no such object.
     pub async fn get(&self, name: &str) -> Result<Option<Object>, ApiError> {
         match self.send("get", name, self.request().get(name, &GetParams::default())).await {
             Err(error) if error.is_not_found() => Ok(None),
@@ -121,7 +139,7 @@ impl Objects {
         }
     }
 
-    /// For a command, or a rare moment. Anything else belongs in a cache.
+    /// Every matching object, or with a `limit` one page of them. It is for rare moments: anything else needs a cache.
     pub async fn list(&self, selection: &ListParams) -> Result<Vec<Object>, ApiError> {
         #[derive(Deserialize)]
         struct Page<'a> {
@@ -129,7 +147,8 @@ impl Objects {
             #[serde(borrow)]
             items: Vec<&'a RawValue>,
         }
-        let (mut all, mut selection) = (Vec::new(), selection.clone().limit(500));
+        let is_one_page = selection.limit.is_some();
+        let (mut all, mut selection) = (Vec::new(), selection.clone().limit(selection.limit.unwrap_or(PAGE)));
         loop {
             let body = self.answer("list", "", self.request().list(&selection)).await?;
             let failed = |error| self.failure("list", "", unreadable(&error));
@@ -138,7 +157,7 @@ impl Objects {
                 all.push(self.unread.decode(item.get(), &|_| true).map_err(failed)?);
             }
             selection.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if selection.continue_token.is_none() {
+            if is_one_page || selection.continue_token.is_none() {
                 return Ok(all);
             }
         }
@@ -177,7 +196,8 @@ impl Objects {
             Some(subresource) => self.request().patch_subresource(subresource, name, &options, &patch),
             None => self.request().patch(name, &options, &patch),
         };
-        self.send("patch", name, request).await
+        let target = subresource.map_or_else(|| name.to_owned(), |subresource| format!("{name}/{subresource}"));
+        self.send("patch", &target, request).await
     }
 
     /// Server-side apply, which creates or updates.
@@ -222,15 +242,30 @@ impl Objects {
 
     async fn send(&self, verb: &str, name: &str, request: Built) -> Result<Object, ApiError> {
         let body = self.answer(verb, name, request).await?;
+        if verb != "get" {
+            self.log_write(verb, name);
+        }
         let text = str::from_utf8(&body).unwrap_or_default();
         self.unread.decode(text, &|_| true).map_err(|error| self.failure(verb, name, unreadable(&error)))
+    }
+
+    fn log_write(&self, verb: &str, name: &str) {
+        let (resource, reason, pod) = (self.plural(), self.reason.as_deref(), self.pod.as_deref());
+        // Heartbeats would drown everything else, the recorder logs Events with their text, and reviews store nothing.
+        let is_routine =
+            resource == "leases" && verb != "delete" || resource == "events" || resource.ends_with("reviews");
+        if is_routine {
+            tracing::debug!(verb, resource, object = self.key(name), reason, pod, "wrote");
+        } else {
+            tracing::info!(verb, resource, object = self.key(name), reason, pod, "wrote");
+        }
     }
 
     async fn answer(&self, verb: &str, name: &str, request: Built) -> Result<Vec<u8>, ApiError> {
         let request = request.map_err(|error| self.failure(verb, name, error.to_string()))?;
         let answer = self.fetch(verb, name, request, self.deadline).await;
         if let Some(error) = answer.as_ref().err().filter(|error| !error.retry_after.is_zero()) {
-            // Here, so that the caller's queue slows down as a whole, and the other queues don't.
+            // The wait is inside the call, so that the caller's queue slows down as a whole, and the other queues don't.
             tokio::time::sleep(error.retry_after.min(self.deadline)).await;
         }
         answer

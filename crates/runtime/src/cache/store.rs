@@ -1,18 +1,39 @@
 //! The contents of a [`Cache`](crate::Cache), and the rules for which version of an object wins.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{borrow::Borrow, collections::HashMap, hash::Hash, sync::Arc};
+
+use kube::api::ObjectMeta;
+
+/// An object's key in a cache: `namespace/name`, or the name alone.
+pub fn key(metadata: &ObjectMeta) -> String {
+    let name = metadata.name.as_deref().unwrap_or_default();
+    metadata.namespace.as_ref().map_or_else(|| name.to_owned(), |namespace| format!("{namespace}/{name}"))
+}
 
 /// The other keys under which a value can be found.
-pub(crate) type IndexKeys<T> = Box<dyn Fn(&T) -> Vec<String> + Send + Sync>;
+pub(crate) type IndexKeys<T, I> = Box<dyn Fn(&T) -> Vec<I> + Send + Sync>;
 
 /// The value before and after.
 pub(crate) type Change<T> = (Option<Arc<T>>, Option<Arc<T>>);
 
-pub(crate) struct Store<T> {
+/// Which state of which object a value stands for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Revision {
+    /// A hash of the UID.
+    pub uid: u64,
+    /// The resource version. One that is no number counts as 0, which leaves the watch as the only source.
+    pub version: u64,
+}
+
+pub(crate) struct Store<T, I> {
     entries: HashMap<Box<str>, Entry<T>>,
     /// Removing a value scans a list of pointers, which even for every pod of a cluster takes microseconds.
-    index: HashMap<Box<str>, Vec<Arc<T>>>,
-    index_keys: IndexKeys<T>,
+    index: HashMap<I, Vec<Arc<T>>>,
+    index_keys: IndexKeys<T, I>,
+    /// The keys of objects that exist and could not be decoded, each with the epoch in which it was last seen.
+    unreadable: HashMap<Box<str>, u64>,
+    /// Whether the list under way had an item without a readable name, which may be any object.
+    is_list_incomplete: bool,
     /// The newest resource version that the watch has delivered.
     watched_up_to: u64,
     /// Counts the starts and ends of lists.
@@ -21,13 +42,14 @@ pub(crate) struct Store<T> {
 
 struct Entry<T> {
     value: Arc<T>,
-    version: u64,
+    revision: Revision,
     epoch: u64,
 }
 
-impl<T: PartialEq> Store<T> {
-    pub fn new(index_keys: IndexKeys<T>) -> Self {
-        Self { entries: HashMap::new(), index: HashMap::new(), index_keys, watched_up_to: 0, epoch: 0 }
+impl<T: PartialEq, I: Ord + Hash> Store<T, I> {
+    pub fn new(index_keys: IndexKeys<T, I>) -> Self {
+        let (entries, index, unreadable) = Default::default();
+        Self { entries, index, index_keys, unreadable, is_list_incomplete: false, watched_up_to: 0, epoch: 0 }
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<T>> {
@@ -36,15 +58,25 @@ impl<T: PartialEq> Store<T> {
 
     /// The value, if it is of that very version.
     pub fn get_version(&self, key: &str, version: u64) -> Option<Arc<T>> {
-        self.entries.get(key).filter(|entry| version != 0 && entry.version == version).map(|entry| entry.value.clone())
+        let entry = self.entries.get(key)?;
+        (version != 0 && entry.revision.version == version).then(|| entry.value.clone())
     }
 
-    pub fn find(&self, index_key: &str) -> Vec<Arc<T>> {
-        self.index.get(index_key).cloned().unwrap_or_default()
+    /// The value, if it is of that very object and no namesake.
+    pub fn get_uid(&self, key: &str, uid: u64) -> Option<Arc<T>> {
+        let entry = self.entries.get(key)?;
+        (entry.revision.uid == uid).then(|| entry.value.clone())
     }
 
-    pub fn any(&self, index_key: &str, test: impl Fn(&T) -> bool) -> bool {
-        self.index.get(index_key).into_iter().flatten().any(|value| test(value))
+    pub fn find<Q: Eq + Hash + ?Sized>(&self, index_key: &Q) -> &[Arc<T>]
+    where
+        I: Borrow<Q>,
+    {
+        self.index.get(index_key).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn unreadable(&self) -> impl Iterator<Item = &str> {
+        self.unreadable.keys().map(|key| &**key)
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {
@@ -61,69 +93,94 @@ impl<T: PartialEq> Store<T> {
 
     pub fn start_list(&mut self) {
         self.epoch += 1;
-        self.watched_up_to = 0;
+        (self.watched_up_to, self.is_list_incomplete) = (0, false);
     }
 
     /// A list always wins: after a restore from backup, versions go backwards.
-    pub fn listed(&mut self, key: &str, version: u64, value: Option<Arc<T>>) -> Option<Change<T>> {
-        self.watched_up_to = self.watched_up_to.max(version);
-        self.put(key, version, value)
+    pub fn listed(&mut self, key: &str, revision: Revision, value: Option<Arc<T>>) -> Option<Change<T>> {
+        self.watched_up_to = self.watched_up_to.max(revision.version);
+        self.put(key, revision, value)
     }
 
     /// Removes what vanished while no watch was open.
     pub fn finish_list(&mut self) -> Vec<Change<T>> {
-        let unseen = self.entries.iter().filter(|(_, entry)| entry.epoch != self.epoch);
-        let unseen: Vec<_> = unseen.map(|(key, _)| key.clone()).collect();
+        let epoch = self.epoch;
         self.epoch += 1;
-        unseen.iter().filter_map(|key| self.put(key, 0, None)).collect()
+        self.unreadable.retain(|_, seen| *seen == epoch);
+        if self.is_list_incomplete {
+            return Vec::new();
+        }
+        let unseen = self.entries.iter().filter(|(_, entry)| entry.epoch != epoch);
+        let unseen: Vec<_> = unseen.map(|(key, _)| key.clone()).collect();
+        unseen.iter().filter_map(|key| self.forget(key)).collect()
     }
 
-    pub fn watched(&mut self, key: &str, version: u64, value: Option<Arc<T>>) -> Option<Change<T>> {
-        self.watched_up_to = version;
-        if self.holds_newer(key, version) { None } else { self.put(key, version, value) }
+    pub fn watched(&mut self, key: &str, revision: Revision, value: Option<Arc<T>>) -> Option<Change<T>> {
+        self.watched_up_to = revision.version;
+        if self.holds_newer(key, revision) { None } else { self.put(key, revision, value) }
     }
 
     /// The answer to a call that began in `epoch`. Once the watch has passed it, it could only revive what is gone.
-    pub fn answered(&mut self, epoch: u64, key: &str, version: u64, value: Option<Arc<T>>) -> Option<Change<T>> {
-        let is_news = epoch == self.epoch && version > self.watched_up_to && !self.holds_newer(key, version);
-        if is_news { self.put(key, version, value) } else { None }
+    pub fn answered(&mut self, epoch: u64, key: &str, revision: Revision, value: Option<Arc<T>>) -> Option<Change<T>> {
+        let is_news = epoch == self.epoch && revision.version > self.watched_up_to && !self.holds_newer(key, revision);
+        if is_news { self.put(key, revision, value) } else { None }
+    }
+
+    /// Keeps the last good value of an object that cannot be decoded, unless that value is of a deleted namesake.
+    pub fn mark_unreadable(&mut self, key: &str, uid: Option<u64>) -> Option<Change<T>> {
+        let change = match self.entries.get_mut(key) {
+            Some(entry) if uid.is_none_or(|uid| uid == entry.revision.uid) => {
+                entry.epoch = self.epoch;
+                None
+            }
+            _ => self.forget(key),
+        };
+        self.unreadable.insert(key.into(), self.epoch);
+        change
+    }
+
+    pub fn mark_list_incomplete(&mut self) {
+        self.is_list_incomplete = true;
     }
 
     pub fn forget(&mut self, key: &str) -> Option<Change<T>> {
-        self.put(key, 0, None)
+        self.put(key, Revision::default(), None)
     }
 
-    fn holds_newer(&self, key: &str, version: u64) -> bool {
-        self.entries.get(key).is_some_and(|entry| entry.version > version)
+    fn holds_newer(&self, key: &str, revision: Revision) -> bool {
+        self.entries.get(key).is_some_and(|entry| entry.revision.version > revision.version)
     }
 
-    fn put(&mut self, key: &str, version: u64, new: Option<Arc<T>>) -> Option<Change<T>> {
+    fn put(&mut self, key: &str, revision: Revision, new: Option<Arc<T>>) -> Option<Change<T>> {
+        if !self.unreadable.is_empty() {
+            self.unreadable.remove(key);
+        }
         if let Some(entry) = self.entries.get_mut(key).filter(|entry| Some(&entry.value) == new.as_ref()) {
-            (entry.version, entry.epoch) = (version, self.epoch);
+            (entry.revision, entry.epoch) = (revision, self.epoch);
             return None;
         }
         let old = self.entries.remove(key).map(|entry| entry.value);
         old.iter().for_each(|old| self.remove_from_index(old));
         if let Some(value) = new.clone() {
             for index_key in self.distinct_index_keys(&value) {
-                self.index.entry(index_key.into()).or_insert_with(|| Vec::with_capacity(1)).push(value.clone());
+                self.index.entry(index_key).or_insert_with(|| Vec::with_capacity(1)).push(value.clone());
             }
-            self.entries.insert(key.into(), Entry { value, version, epoch: self.epoch });
+            self.entries.insert(key.into(), Entry { value, revision, epoch: self.epoch });
         }
         (old.is_some() || new.is_some()).then_some((old, new))
     }
 
     fn remove_from_index(&mut self, value: &Arc<T>) {
         for index_key in self.distinct_index_keys(value) {
-            let Some(values) = self.index.get_mut(index_key.as_str()) else { continue };
+            let Some(values) = self.index.get_mut(&index_key) else { continue };
             values.iter().rposition(|listed| Arc::ptr_eq(listed, value)).map(|position| values.swap_remove(position));
             if values.is_empty() {
-                self.index.remove(index_key.as_str());
+                self.index.remove(&index_key);
             }
         }
     }
 
-    fn distinct_index_keys(&self, value: &T) -> Vec<String> {
+    fn distinct_index_keys(&self, value: &T) -> Vec<I> {
         let mut keys = (self.index_keys)(value);
         keys.sort_unstable();
         keys.dedup();
@@ -135,12 +192,16 @@ impl<T: PartialEq> Store<T> {
 mod tests {
     use super::*;
 
+    fn at(version: u64) -> Revision {
+        Revision { uid: 1, version }
+    }
+
     /// Each value is a pod, given as the name of its node and indexed by that, twice over.
-    fn store(pods: &[(&str, u64, &'static str)]) -> Store<&'static str> {
+    fn store(pods: &[(&str, u64, &'static str)]) -> Store<&'static str, String> {
         let mut store = Store::new(Box::new(|node: &&str| vec![(*node).to_owned(); 2]));
         store.start_list();
         for (key, version, node) in pods {
-            store.listed(key, *version, Some((*node).into()));
+            store.listed(key, at(*version), Some((*node).into()));
         }
         store.finish_list();
         store
@@ -149,19 +210,19 @@ mod tests {
     #[test]
     fn reports_only_real_changes_and_keeps_the_index_in_step() {
         let mut store = store(&[("a", 1, "n1"), ("b", 2, "n1")]);
-        assert_eq!(store.watched("a", 3, Some("n1".into())), None);
-        assert_eq!(store.watched("ignored", 4, None), None);
-        assert_eq!(store.watched("a", 5, Some("n2".into())), Some((Some("n1".into()), Some("n2".into()))));
+        assert_eq!(store.watched("a", at(3), Some("n1".into())), None);
+        assert_eq!(store.watched("ignored", at(4), None), None);
+        assert_eq!(store.watched("a", at(5), Some("n2".into())), Some((Some("n1".into()), Some("n2".into()))));
         assert_eq!((store.find("n1").len(), store.find("n2").len()), (1, 1));
-        store.watched("b", 6, None);
-        assert_eq!(store.index.keys().map(|key| &**key).collect::<Vec<_>>(), ["n2"]);
+        store.watched("b", at(6), None);
+        assert_eq!(store.index.keys().collect::<Vec<_>>(), ["n2"]);
     }
 
     #[test]
     fn a_second_list_reports_what_vanished_and_wins_with_older_versions() {
         let mut store = store(&[("a", 8, "n1"), ("b", 9, "n2")]);
         store.start_list();
-        store.listed("a", 1, Some("restored".into()));
+        store.listed("a", at(1), Some("restored".into()));
         assert_eq!(store.finish_list(), [(Some("n2".into()), None)]);
         assert_eq!(store.all(), ["restored".into()]);
     }
@@ -169,8 +230,8 @@ mod tests {
     #[test]
     fn a_lagging_watch_does_not_undo_our_own_write() {
         let mut store = store(&[("a", 1, "old")]);
-        store.answered(store.epoch(), "a", 5, Some("recreated".into()));
-        assert_eq!(store.watched("a", 4, None), None);
+        store.answered(store.epoch(), "a", at(5), Some("recreated".into()));
+        assert_eq!(store.watched("a", at(4), None), None);
         assert_eq!(store.get("a"), Some("recreated".into()));
     }
 
@@ -178,11 +239,33 @@ mod tests {
     fn a_late_answer_does_not_revive_a_deleted_object() {
         let mut store = store(&[]);
         let epoch = store.epoch();
-        store.watched("a", 5, Some("n1".into()));
-        store.watched("a", 6, None);
-        assert_eq!(store.answered(epoch, "a", 5, Some("n1".into())), None);
+        store.watched("a", at(5), Some("n1".into()));
+        store.watched("a", at(6), None);
+        assert_eq!(store.answered(epoch, "a", at(5), Some("n1".into())), None);
         store.start_list();
         store.finish_list();
-        assert_eq!(store.answered(epoch, "a", 5, Some("n1".into())), None);
+        assert_eq!(store.answered(epoch, "a", at(5), Some("n1".into())), None);
+    }
+
+    #[test]
+    fn an_unreadable_object_keeps_its_last_good_value_and_a_deleted_namesake_does_not() {
+        for (uid, kept) in [(Some(1), true), (None, true), (Some(2), false)] {
+            let mut store = store(&[("a", 1, "n1")]);
+            store.start_list();
+            store.mark_unreadable("a", uid);
+            store.finish_list();
+            assert_eq!((store.get("a").is_some(), store.unreadable().collect()), (kept, vec!["a"]), "{uid:?}");
+            store.start_list();
+            store.finish_list();
+            assert_eq!((store.len(), store.unreadable().count()), (0, 0));
+        }
+    }
+
+    #[test]
+    fn a_list_with_a_nameless_item_removes_nothing() {
+        let mut store = store(&[("a", 1, "n1")]);
+        store.start_list();
+        store.mark_list_incomplete();
+        assert_eq!(store.finish_list(), []);
     }
 }

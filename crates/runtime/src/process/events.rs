@@ -62,8 +62,9 @@ async fn write_all(events: Objects, component: &str, mut notes: mpsc::Receiver<N
         if latest.get(&note.about.uid) == Some(&note) {
             continue;
         }
-        let ObjectReference { namespace, name, .. } = &note.about;
-        tracing::info!(namespace, name, reason = note.reason, "{}", note.message);
+        let ObjectReference { kind, namespace, name, .. } = &note.about;
+        let object = [namespace, name].into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join("/");
+        tracing::info!(kind, object, reason = note.reason, "{}", note.message);
         match events.within(namespace.as_deref().unwrap_or("default")).create(&render(&note, component)).await {
             Ok(_) => _ = latest.insert(note.about.uid.clone(), note),
             Err(error) => tracing::debug!(%error, "cannot record an Event"),

@@ -2,5 +2,6 @@
 
 pub mod events;
 pub mod leader;
+pub mod liveness;
 pub mod metrics;
 pub mod server;

@@ -82,7 +82,7 @@ impl Server {
                 (StatusCode::SERVICE_UNAVAILABLE, "starting")
             }
         };
-        let probes = Router::new().route("/healthz", get("ok")).route("/readyz", get(readiness));
+        let probes = Router::new().route("/healthz", get(liveness)).route("/readyz", get(readiness));
         server.serve("--health-probe-bind-address", &options.health_probe_bind_address, probes).await?;
         let metrics = Router::new().route("/metrics", get(metrics));
         server.serve("--metrics-bind-address", &options.metrics_bind_address, metrics).await?;
@@ -132,6 +132,16 @@ impl Server {
             tokio::spawn(axum::serve(listener, routes).into_future());
         }
         Ok(())
+    }
+}
+
+async fn liveness() -> (StatusCode, String) {
+    match crate::liveness::check() {
+        Ok(()) => (StatusCode::OK, "ok".to_owned()),
+        Err(stall) => {
+            tracing::error!(%stall, "failing the liveness probe");
+            (StatusCode::INTERNAL_SERVER_ERROR, stall.to_string())
+        }
     }
 }
 

@@ -92,27 +92,30 @@ pub(super) fn originals(syncer: &Syncer, kind: Kind) -> Objects {
 /// Hears of every change to an original, and keeps nothing of the many that no pod names.
 pub async fn follow_sources(syncer: &Syncer) {
     let follow = async |kind: Kind| {
-        cache::watch_metadata(&originals(syncer, kind), |changed| match changed {
-            Some(metadata) => {
-                let [namespace, name] =
-                    [&metadata.namespace, &metadata.name].map(|text| text.as_deref().unwrap_or_default());
-                let source = Reference::new(kind, namespace, name);
-                syncer.sources.forget(&source);
-                if is_needed(syncer, &source) {
-                    syncer.queues.copies.add(source);
+        cache::MetadataWatch::new(originals(syncer, kind))
+            .watch(|changed| match changed {
+                Some(metadata) => {
+                    let [namespace, name] =
+                        [&metadata.namespace, &metadata.name].map(|text| text.as_deref().unwrap_or_default());
+                    let source = Reference::new(kind, namespace, name);
+                    syncer.sources.forget(&source);
+                    if is_needed(syncer, &source) {
+                        syncer.queues.copies.add(source);
+                    }
                 }
-            }
-            None => {
-                syncer.sources.forget_all(kind);
-                let (pods, volumes) = (syncer.computing.pods.all(), syncer.worker.volumes.all());
-                let named = pods
-                    .iter()
-                    .flat_map(|pod| &pod.references)
-                    .chain(volumes.iter().flat_map(|volume| &volume.secrets));
-                named.filter(|source| source.kind == kind).for_each(|source| syncer.queues.copies.add(source.clone()));
-            }
-        })
-        .await;
+                None => {
+                    syncer.sources.forget_all(kind);
+                    let (pods, volumes) = (syncer.computing.pods.all(), syncer.worker.volumes.all());
+                    let named = pods
+                        .iter()
+                        .flat_map(|pod| &pod.references)
+                        .chain(volumes.iter().flat_map(|volume| &volume.secrets));
+                    named
+                        .filter(|source| source.kind == kind)
+                        .for_each(|source| syncer.queues.copies.add(source.clone()));
+                }
+            })
+            .await;
     };
     join_all([Kind::ConfigMap, Kind::Secret, Kind::Claim].map(follow)).await;
 }

@@ -1,6 +1,6 @@
 //! A ConfigMap, Secret, claim or volume in the worker, without its content.
 
-use kubeocean_runtime::{ApiError, Cache, DeleteParams, Object, fingerprint};
+use kubeocean_runtime::{ApiError, Cache, Object, fingerprint};
 use kubeocean_translate::{
     copies::{self, Purpose},
     json,
@@ -77,9 +77,5 @@ pub async fn write(cache: &Cache<Held>, present: Option<&Held>, object: Value) -
 }
 
 pub async fn remove(cache: &Cache<Held>, held: &Held) -> Result<(), ApiError> {
-    let deletion = cache.objects().delete(&held.name, &held.uid, DeleteParams::default());
-    if !held.is_deleting && cache.write_through(deletion).await?.is_none() {
-        cache.forget(&cache.objects().key(&held.name), |present| present.uid == held.uid);
-    }
-    Ok(())
+    if held.is_deleting { Ok(()) } else { cache.delete(cache.objects(), &held.name, &held.uid).await }
 }
