@@ -3,6 +3,8 @@
 set -euo pipefail
 # shellcheck source=hack/tools.sh
 source "$(dirname "${BASH_SOURCE[0]}")/tools.sh"
+# shellcheck source=hack/lib/archive.sh
+source "$KUBEOCEAN_ROOT/hack/lib/archive.sh"
 
 usage() {
   cat <<TEXT
@@ -24,6 +26,7 @@ bench=$(built_binary build --locked --release --package=kubeocean{,-simulator,-b
 folder=$(dirname "$bench")
 "$folder/kubeocean-bench" "$@" --help >/dev/null || { usage >&2 && exit 2; }
 image=$("$KUBEOCEAN_ROOT/hack/image.sh")
+unpack_image "$image" "$folder"
 export KUBEOCEAN_SIMULATOR=$folder/kubeocean-simulator KUBEOCEAN_BINARY=$folder/kubeocean
 progress "The image is $(gzip -c "$image" | wc -c) bytes compressed (target: at most 15 MB)"
 

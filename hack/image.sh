@@ -13,6 +13,7 @@ usage: hack/image.sh [OUT.tar]
 Builds an archive for containerd, \`docker load\` and \`kind load image-archive\`.
 OUT.tar defaults to kubeocean-image.tar in cargo's target folder.
 KUBEOCEAN_PROFILE names the cargo profile: release (the default) or dev.
+KUBEOCEAN_IMAGE_TAG replaces the version as the image's tag.
 TEXT
 }
 
@@ -22,16 +23,17 @@ case $#:${1:-} in
   *) usage >&2 && exit 2 ;;
 esac
 
-output=${1:-${CARGO_TARGET_DIR:-$KUBEOCEAN_ROOT/target}/kubeocean-image.tar}
+output=${1:-$CARGO_TARGET/kubeocean-image.tar}
 profile=${KUBEOCEAN_PROFILE:-release}
-image=localhost/kubeocean:$(workspace_version)
+image=localhost/kubeocean:${KUBEOCEAN_IMAGE_TAG:-$(workspace_version)}
 [[ ! -d $output ]] || die "$output is a folder: name the archive to write"
 need_programs cargo cc ldd tar sha256sum
 mkdir -p "$(dirname "$output")"
 
 progress "Building kubeocean (profile $profile)"
 # The flag reaches only the last crate, so the dependencies are shared with ordinary builds.
-binary=$(built_binary rustc --locked -p kubeocean --bin kubeocean --profile "$profile" -- -C target-feature=+crt-static)
+binary=$(with_output_folder "$CARGO_TARGET/static" \
+  built_binary rustc --locked -p kubeocean --bin kubeocean --profile "$profile" -- -C target-feature=+crt-static)
 
 root=$(mktemp -d)
 trap 'rm -rf "$root"' EXIT

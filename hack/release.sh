@@ -11,7 +11,7 @@ case $#:${1:-} in
   *) echo "usage: hack/release.sh [FOLDER]   (default: cargo's target folder; prints the archive's path)" >&2 && exit 2 ;;
 esac
 
-folder=${1:-${CARGO_TARGET_DIR:-$KUBEOCEAN_ROOT/target}}
+folder=${1:-$CARGO_TARGET}
 name=kubeocean-$(workspace_version)-linux-$(image_architecture)
 need_tools control-plane
 scratch=$(mktemp -d)
@@ -20,8 +20,8 @@ root=$scratch/$name
 mkdir -p "$root/charts" "$folder"
 
 image=$("$KUBEOCEAN_ROOT/hack/image.sh" "$root/kubeocean-image.tar")
-# The very binary that the image runs.
-tar -xOf "$image" "$(tar -xOf "$image" manifest.json | jq -r '.[0].Layers[0]')" | tar -x --no-same-owner -C "$root"
+# The archive gets the same binary that the image runs.
+unpack_image "$image" "$root"
 helm package --destination "$root/charts" "$KUBEOCEAN_ROOT"/charts/* >/dev/null
 cp -r "$KUBEOCEAN_ROOT"/{LICENSE,README.md,docs,examples} "$root"
 install -D "$KUBEOCEAN_ROOT/hack/kubeconfig.sh" "$root/hack/kubeconfig.sh"

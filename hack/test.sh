@@ -5,7 +5,12 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/tools.sh"
 cd "$KUBEOCEAN_ROOT"
 
-STAGES=(lint unit leasing lab demo faults nodegroup skew release)
+# These run first, one after the other. A failure among them ends the run.
+QUICK_STAGES=(lint unit)
+# These mostly wait, so two run at once. The longest come first, so that both lanes end at about the same time.
+LANE_STAGES=(leasing faults nodegroup skew lab demo release)
+LONG_ONLY_STAGES=(skew release)
+STAGES=("${QUICK_STAGES[@]}" "${LANE_STAGES[@]}")
 export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=dev
 # One set of features for every build, so that the dependencies are compiled once.
 CARGO_TEST=(cargo test --locked --workspace --all-features)
@@ -15,7 +20,8 @@ usage() {
 usage: hack/test.sh [--long] [STAGE...]
 
 Stages, all by default: ${STAGES[*]}
---long adds the slow tests. Stages with real nodes need root.
+--long adds the slow tests. Without it these stages are skipped: ${LONG_ONLY_STAGES[*]}
+Stages with real nodes need root.
 TEXT
 }
 
@@ -32,10 +38,23 @@ stage_lint() {
   done
 }
 
-# These include the check that the CRDs are fresh.
+# Prints a --test option for each test target that does not require the feature "lab". Leaving the feature off instead
+# would compile crates a second time.
+tests_without_lab() {
+  cargo metadata --locked --no-deps --format-version 1 | jq -r '
+    [.packages[].targets[] | select(.kind == ["test"]) | {name, needs_lab: any(."required-features"[]?; . == "lab")}]
+    | group_by(.name)[] | unique
+    | if length > 1 then error("two test targets are named \(.[0].name), and only one needs a lab: rename one") else .[0] end
+    | select(.needs_lab | not) | "--test=\(.name)"'
+}
+
 stage_unit() {
-  need_tools lint monitoring
-  "${CARGO_TEST[@]}" --lib --bins --test generated --test preview
+  local targets
+  need_tools lint monitoring control-plane
+  targets=$(tests_without_lab)
+  # shellcheck disable=SC2086 # one word per target
+  "${CARGO_TEST[@]}" --lib --bins $targets
+  "${CARGO_TEST[@]}" --doc
   promtool test rules e2e/monitoring/alerts-test.yaml
 }
 
@@ -70,9 +89,13 @@ stage_nodegroup() { if ((LONG)); then e2e/suite/nodegroup.sh --long; else e2e/su
 
 # The oldest Kubernetes that is tested against the newest, both ways round.
 stage_skew() {
-  local oldest=1.29.4 newest=$KUBERNETES_VERSION
+  local oldest=1.29.4 newest=$KUBERNETES_VERSION tests filter
   local cases=(with_helm_4 parity::workloads parity::identity exec_carries a_port_is at_a_real_window_edge)
-  ((LONG)) || return 0
+  # A filter that matches nothing would pass.
+  tests=$("${CARGO_TEST[@]}" --test leasing -- --list)
+  for filter in "${cases[@]}"; do
+    [[ $tests == *"$filter"* ]] || die "no leasing test matches '$filter'"
+  done
   KUBERNETES_VERSION=$newest WORKER_KUBERNETES_VERSION=$oldest leasing_tests "${cases[@]}"
   KUBERNETES_VERSION=$oldest WORKER_KUBERNETES_VERSION=$newest leasing_tests "${cases[@]}"
 }
@@ -80,12 +103,11 @@ stage_skew() {
 # Both ways of getting the binary, tried away from the checkout. `cargo install` sees only what is committed.
 stage_release() (
   local binary chart
-  ((LONG)) || return 0
   need_tools lint
   mkdir "$KUBEOCEAN_LAB"
   trap 'rm -r "$KUBEOCEAN_LAB"' EXIT
   tar -xzf "$(hack/release.sh "$KUBEOCEAN_LAB")" -C "$KUBEOCEAN_LAB" --strip-components 1
-  cargo install --locked --debug --git "file://$PWD" --root "$KUBEOCEAN_LAB" --target-dir "${CARGO_TARGET_DIR:-target}" kubeocean
+  with_output_folder "$KUBEOCEAN_LAB/target" cargo install --locked --debug --git "file://$PWD" --root "$KUBEOCEAN_LAB" kubeocean
   cd "$KUBEOCEAN_LAB"
   for binary in ./kubeocean bin/kubeocean; do
     [[ $($binary policy preview -f examples/policy.yaml --at 2027-01-02) == *"closes Mon 2027-01-04 08:01"* ]]
@@ -93,41 +115,77 @@ stage_release() (
   for chart in charts/*.tgz; do helm template "$chart" >/dev/null; done
 )
 
-# Runs those of the given stages that were chosen.
-run_stages() {
-  local stage started
-  for stage; do
-    [[ " ${CHOSEN[*]} " == *" $stage "* ]] || continue
-    progress "Stage $stage"
-    started=$SECONDS
+is_among() { [[ " ${*:2} " == *" $1 "* ]]; }
+
+# Runs a stage unless it was not chosen or the other lane has taken it, and writes its outcome to $OUTCOMES/STAGE.
+# Never call this in a condition: bash would then ignore the failures inside the stage.
+run_stage() {
+  local stage=$1 started=$SECONDS outcome=passed status
+  is_among "$stage" "${CHOSEN[@]}" || return 0
+  (set -o noclobber && echo unfinished >"$OUTCOMES/$stage") 2>/dev/null || return 0
+  progress "Stage $stage"
+  set +e
+  (
+    set -e
     KUBEOCEAN_LAB=$KUBEOCEAN_CACHE/test-$$-$stage "stage_$stage"
-    progress "Stage $stage passed in $((SECONDS - started)) s"
-  done
+  )
+  status=$?
+  set -e
+  ((status == 0)) || outcome=FAILED
+  outcome+=" in $((SECONDS - started)) s"
+  echo "$outcome" >"$OUTCOMES/$stage"
+  progress "Stage $stage $outcome"
 }
 
-# The stages with labs mostly wait, so they run in two lanes. Everything is built before, so that neither lane builds.
-run_labs() {
-  local lane status=0
-  progress "Building the tests and the image"
+run_lane() {
+  local stage
+  for stage in "${LANE_STAGES[@]}"; do run_stage "$stage"; done
+}
+
+# Only lanes that still run are signalled: the ID of one that has ended may be another process's by now.
+stop_lanes() {
+  local lane
+  for lane in $(jobs -pr); do kill -- "-$lane" 2>/dev/null || true; done
+  exit 130
+}
+
+run_lanes() {
+  progress "Building the tests, the simulator and the image"
   "${CARGO_TEST[@]}" --no-run
+  KUBEOCEAN_SIMULATOR=$(simulator_binary)
+  export KUBEOCEAN_SIMULATOR
   hack/image.sh >/dev/null
-  # In process groups of their own, where signals are not ignored, and by which an interruption reaches their labs.
+  trap stop_lanes HUP INT TERM
+  # Each lane gets a process group, where signals are not ignored, and by which an interruption reaches its lab.
   set -m
-  run_stages leasing </dev/null &
-  LANES=($!)
-  run_stages lab demo faults nodegroup skew </dev/null &
-  LANES+=($!)
+  run_lane </dev/null &
+  run_lane </dev/null &
   set +m
-  trap 'kill -- "${LANES[@]/#/-}" 2>/dev/null; exit 130' HUP INT TERM
-  for lane in "${LANES[@]}"; do wait "$lane" || status=1; done
-  return $status
+  wait
+}
+
+# Lists every chosen stage's outcome, and exits with an error unless each passed or was skipped.
+report() {
+  local stage outcome passed=() skipped=() others=()
+  for stage in "${STAGES[@]}"; do
+    is_among "$stage" "${CHOSEN[@]}" || continue
+    outcome=$(cat "$OUTCOMES/$stage" 2>/dev/null || echo "not started")
+    printf '    %-10s %s\n' "$stage" "$outcome" >&2
+    case $outcome in
+      passed*) passed+=("$stage") ;;
+      skipped*) skipped+=("$stage") ;;
+      *) others+=("$stage") ;;
+    esac
+  done
+  ((${#others[@]} == 0)) || die "these stages did not pass: ${others[*]}"
+  progress "Done in $SECONDS s. Passed: ${passed[*]:-none}. Skipped: ${skipped[*]:-none}."
 }
 
 LONG=0 INCLUDE=() CHOSEN=()
 for argument; do
   if [[ $argument == --long ]]; then
     LONG=1 INCLUDE=(--include-ignored)
-  elif [[ " ${STAGES[*]} " == *" $argument "* ]]; then
+  elif is_among "$argument" "${STAGES[@]}"; then
     CHOSEN+=("$argument")
   else
     usage
@@ -137,7 +195,20 @@ done
 ((${#CHOSEN[@]} > 0)) || CHOSEN=("${STAGES[@]}")
 
 need_programs cargo cc
-run_stages lint unit
-if [[ ! "${CHOSEN[*]}" =~ ^((lint|unit|release) ?)+$ ]]; then run_labs; fi
-run_stages release
-progress "All passed in $SECONDS s"
+OUTCOMES=$(mktemp -d)
+trap 'rm -r "$OUTCOMES"' EXIT
+for stage in "${LONG_ONLY_STAGES[@]}"; do
+  ((LONG)) || echo "skipped: it needs --long" >"$OUTCOMES/$stage"
+done
+for stage in "${QUICK_STAGES[@]}"; do
+  run_stage "$stage"
+  if grep -qs FAILED "$OUTCOMES/$stage"; then report; fi
+done
+for stage in "${CHOSEN[@]}"; do
+  # The first stage that is left starts the lanes, which take all the others too.
+  if [[ ! -e $OUTCOMES/$stage ]]; then
+    run_lanes
+    break
+  fi
+done
+report

@@ -1,18 +1,6 @@
 # shellcheck shell=bash
 # Simulated nodes: one kubeocean-simulator per cluster plays all of its kubelets.
 
-# Prints the simulator's path. KUBEOCEAN_SIMULATOR names one that is already built.
-simulator_binary() {
-  if [[ -n ${KUBEOCEAN_SIMULATOR:-} ]]; then
-    [[ -x $KUBEOCEAN_SIMULATOR ]] || die "KUBEOCEAN_SIMULATOR names $KUBEOCEAN_SIMULATOR, which is not a program"
-    realpath "$KUBEOCEAN_SIMULATOR"
-  else
-    progress "Building the simulator"
-    # Naming kubeocean too gives the dependencies the same features as in its build, so they are compiled once.
-    built_binary build --locked -p kubeocean -p kubeocean-simulator --bin kubeocean-simulator
-  fi
-}
-
 # start_simulated_nodes CLUSTER, in the cluster's folder.
 start_simulated_nodes() {
   local cluster=$1 node nodes=() names=()

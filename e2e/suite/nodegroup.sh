@@ -3,18 +3,18 @@
 set -euo pipefail
 # shellcheck source=hack/tools.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../hack/tools.sh"
+# shellcheck source=hack/lib/archive.sh
+source "$KUBEOCEAN_ROOT/hack/lib/archive.sh"
 cd "$KUBEOCEAN_ROOT"
 
 usage() { echo "usage: e2e/suite/nodegroup.sh [--long]    (--long adds Ironic and an outage)"; }
 
 # in_lab IMAGE TESTS TEST_OPTION...
 in_lab() {
-  local layer
   e2e/lab/lab.sh load "$1"
   e2e/lab/machines.sh prepare
   # The tests run the image's own binary where they need one outside a pod.
-  layer=$(tar -xOf "$1" manifest.json | jq -r '.[0].Layers[0]')
-  tar -xOf "$1" "$layer" | tar -xC "$KUBEOCEAN_LAB" --wildcards '*kubeocean'
+  unpack_image "$1" "$KUBEOCEAN_LAB"
   export KUBEOCEAN_BINARY=$KUBEOCEAN_LAB/kubeocean
   # Most of a test is waiting, so all run at once, but for those that disturb the controller.
   "$2" --test-threads 64 --skip alone:: "${@:3}"

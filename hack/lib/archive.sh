@@ -66,3 +66,10 @@ write_image_archive() (
   chmod -R u=rwX,go=rX,a-s "$layout"
   reproducible_tar "$layout" >"$output.partial" && mv "$output.partial" "$output"
 )
+
+# unpack_image ARCHIVE FOLDER: unpacks the one layer of an archive that write_image_archive made. It needs jq.
+unpack_image() {
+  local layer
+  layer=$(tar -xOf "$1" manifest.json | jq -r '.[0].Layers[0]') || return
+  tar -xOf "$1" "$layer" | tar -x --no-same-owner -C "$2"
+}

@@ -3,6 +3,7 @@
 
 KUBEOCEAN_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 KUBEOCEAN_CACHE=$(realpath -m "${KUBEOCEAN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/kubeocean}")
+CARGO_TARGET=$(realpath -m "${CARGO_TARGET_DIR:-$KUBEOCEAN_ROOT/target}")
 
 progress() { printf '==> %s\n' "$*" >&2; }
 
@@ -54,4 +55,20 @@ built_binary() {
   messages=$(cargo "$1" --manifest-path "$KUBEOCEAN_ROOT/Cargo.toml" \
     --message-format json-render-diagnostics "${@:2}") || return
   sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' <<<"$messages" | tail -n1
+}
+
+# with_output_folder FOLDER COMMAND...: cargo puts its finished programs in FOLDER, and still shares the compiled
+# dependencies of the usual target folder. The programs there, which a test may be running, are not replaced.
+with_output_folder() { CARGO_BUILD_BUILD_DIR=${CARGO_BUILD_BUILD_DIR:-$CARGO_TARGET} CARGO_TARGET_DIR=$1 "${@:2}"; }
+
+# Prints the simulator's path. KUBEOCEAN_SIMULATOR names one that is already built.
+simulator_binary() {
+  if [[ -n ${KUBEOCEAN_SIMULATOR:-} ]]; then
+    [[ -x $KUBEOCEAN_SIMULATOR ]] || die "KUBEOCEAN_SIMULATOR names $KUBEOCEAN_SIMULATOR, which is not a program"
+    realpath "$KUBEOCEAN_SIMULATOR"
+  else
+    progress "Building the simulator"
+    # Naming kubeocean too gives the dependencies the same features as in its build, so they are compiled once.
+    built_binary build --locked -p kubeocean -p kubeocean-simulator --bin kubeocean-simulator
+  fi
 }
