@@ -38,9 +38,11 @@ fi
 
 simulated() { "$KUBEOCEAN_ROOT/e2e/lab/lab.sh" run --simulated -- "$folder/kubeocean-bench" "$@"; }
 if [[ "$*" =~ --size[=\ ]full ]]; then
+  export KUBEOCEAN_LAB_MEMORY_GIB=${KUBEOCEAN_LAB_MEMORY_GIB:-16}
   small=$(mktemp)
   trap 'rm -f "$small"' EXIT
   simulated "$@" --size small --json "$small"
   set -- "$@" --small "$small"
 fi
+export KUBEOCEAN_LAB_MEMORY_GIB=${KUBEOCEAN_LAB_MEMORY_GIB:-6}
 simulated "$@"

@@ -1,8 +1,10 @@
 # shellcheck shell=bash
-# A node's cgroups, on hosts with cgroup v1 or v2.
+# The lab's cgroups, on hosts with cgroup v1 or v2.
 
 CGROUP_ROOT=/sys/fs/cgroup
 V2_CONTROLLERS=(cpu cpuset memory pids)
+# Above the default of 0, so that a host that runs out of memory kills the lab's processes before its own.
+OOM_SCORE_ADJ=500
 
 host_has_cgroup_v2() { [[ -e $CGROUP_ROOT/cgroup.controllers ]]; }
 
@@ -25,7 +27,7 @@ lists_v2_controllers() {
   done
 }
 
-# In v2 a cgroup with processes cannot hand controllers to children, so a node cannot be a child of the caller's own.
+# In v2 a cgroup with processes cannot hand controllers to children, so the lab cannot be a child of the caller's own.
 # This prints the nearest ancestor that hands down what a kubelet needs, or else the root.
 v2_parent() {
   local parent
@@ -39,16 +41,19 @@ v2_parent() {
 
 cgroup_parents() { if host_has_cgroup_v2; then v2_parent; else v1_hierarchies | cut -d' ' -f2-; fi; }
 
-# Prints why this host's cgroups cannot hold nodes, if they cannot.
+# Prints why this host's cgroups cannot hold the lab, if they cannot.
 cgroup_obstacle() {
-  local parent parents
+  local parent parents controller
   parents=$(cgroup_parents)
   [[ -n $parents ]] || { echo "no cgroups are mounted" && return; }
   while read -r parent; do
     [[ -w $parent ]] || { echo "$parent is not writable" && return; }
   done <<<"$parents"
-  host_has_cgroup_v2 || return 0
-  if ! lists_v2_controllers "$parents/cgroup.controllers"; then
+  if ! host_has_cgroup_v2; then
+    for controller in memory pids; do
+      grep -q "^[^ ]*$controller" <<<"$(v1_hierarchies)" || { echo "the cgroup controller $controller is not mounted" && return; }
+    done
+  elif ! lists_v2_controllers "$parents/cgroup.controllers"; then
     echo "$parents lacks one of the controllers ${V2_CONTROLLERS[*]}"
   # Only the true root, which has no cgroup.type, may both hold processes and hand controllers down.
   elif [[ -e $parents/cgroup.type && -n $(<"$parents/cgroup.procs") ]]; then
@@ -56,22 +61,55 @@ cgroup_obstacle() {
   fi
 }
 
-# create_cgroups NAME: makes a cgroup in each hierarchy, and prints their folders.
-create_cgroups() {
-  local parent
-  while read -r parent; do
-    echo "$parent/$1"
-    if host_has_cgroup_v2 && ! lists_v2_controllers "$parent/cgroup.subtree_control"; then
-      echo "${V2_CONTROLLERS[*]/#/+}" >"$parent/cgroup.subtree_control"
-    fi
-    mkdir -p "$parent/$1"
-    # A new v1 cpuset has no processors, and takes no process until it has.
-    if ! host_has_cgroup_v2 && [[ -e $parent/cpuset.cpus ]]; then
-      cat "$parent/cpuset.cpus" >"$parent/$1/cpuset.cpus"
-      cat "$parent/cpuset.mems" >"$parent/$1/cpuset.mems"
-    fi
+# Prints the MiB that are left in each cgroup above the lab that has a memory limit. Cached files count as free.
+memory_left_in_parents() {
+  local cgroup limit
+  while read -r cgroup; do
+    while [[ $cgroup == "$CGROUP_ROOT"* ]]; do
+      limit=$(cat "$cgroup"/memory.{max,limit_in_bytes} 2>/dev/null || true)
+      # No limit reads as "max" in v2, and as a number of 19 digits in v1.
+      if [[ $limit =~ ^[0-9]{1,18}$ ]]; then
+        awk -v left="$limit" '$1 ~ /^(anon|total_rss)$/ { left -= $2 } END { print int(left / 1048576) }' "$cgroup/memory.stat"
+      fi
+      cgroup=${cgroup%/*}
+    done
   done < <(cgroup_parents)
 }
+
+# A v1 hierarchy has only its own controllers' files, and the swap files exist only where swap is accounted.
+write_if_present() { [[ ! -e $1 ]] || echo "$2" >"$1"; }
+
+# create_cgroup PARENT NAME MEMORY_MIB PROCESSES: makes a cgroup with those caps and no swap, and prints its folder.
+create_cgroup() {
+  local parent=${1%/} cgroup=${1%/}/$2 bytes=$(($3 * 1048576)) file
+  if host_has_cgroup_v2 && ! lists_v2_controllers "$parent/cgroup.subtree_control"; then
+    echo "${V2_CONTROLLERS[*]/#/+}" >"$parent/cgroup.subtree_control"
+  fi
+  mkdir -p "$cgroup"
+  # A new v1 cpuset has no processors, and takes no process until it has.
+  if ! host_has_cgroup_v2 && [[ -e $parent/cpuset.cpus ]]; then
+    cat "$parent/cpuset.cpus" >"$cgroup/cpuset.cpus"
+    cat "$parent/cpuset.mems" >"$cgroup/cpuset.mems"
+  fi
+  # Before Linux 5.11, a v1 memory limit may leave out the cgroup's children.
+  if grep -qs 0 "$cgroup/memory.use_hierarchy"; then echo 1 >"$cgroup/memory.use_hierarchy"; fi
+  for file in memory.{max,limit_in_bytes,memsw.limit_in_bytes}; do write_if_present "$cgroup/$file" $bytes; done
+  write_if_present "$cgroup/memory.swap.max" 0
+  write_if_present "$cgroup/pids.max" "$4"
+  echo "$cgroup"
+}
+
+# Moves this process into the cgroups that the file "cgroups" in the current folder lists.
+join_cgroups() {
+  local cgroup
+  while read -r cgroup; do
+    # In v2, a running node keeps its own processes in this child. See mount_cgroups_v2.
+    [[ ! -d $cgroup/init ]] || cgroup+=/init
+    echo $$ >"$cgroup/cgroup.procs"
+  done <cgroups
+}
+
+raise_oom_score() { (($(</proc/$$/oom_score_adj) >= OOM_SCORE_ADJ)) || echo $OOM_SCORE_ADJ >/proc/$$/oom_score_adj; }
 
 remove_cgroup_tree() { [[ ! -d $1 ]] || find "$1" -depth -type d -delete; }
 

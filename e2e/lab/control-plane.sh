@@ -60,6 +60,7 @@ start_controllers() {
 
 start_control_plane() {
   local cluster=$1
+  cap_part "$cluster-control-plane" control-plane
   create_cluster_credentials "$cluster"
   start_etcd "$cluster"
   start_api_server "$cluster"

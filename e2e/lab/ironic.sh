@@ -72,6 +72,7 @@ start_ironic() {
   create_host "$host"
   mkdir "$LAB/$host"
   cd "$LAB/$host" || return
+  cap_part "$host" node
   create_authority ironic
   issue_serving_certificate ironic "IP:$address"
   write_ironic_users

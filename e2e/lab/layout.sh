@@ -22,6 +22,13 @@ read_settings() {
   read -ra CLUSTERS <"$LAB/clusters"
 }
 
+# Prints PATH if that is a folder, or else its nearest ancestor that exists.
+nearest_folder() {
+  local folder=$1
+  until [[ -d $folder ]]; do folder=$(dirname "$folder"); done
+  echo "$folder"
+}
+
 address_of() { echo "$NET.0.${HOST_NUMBER[$1]}"; }
 
 # On loopback the usual port may be taken by a cluster that listens on every address.

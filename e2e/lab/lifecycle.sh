@@ -69,7 +69,7 @@ finish() {
   trap '' HUP INT TERM PIPE
   set +e
   if lab_is_owned_by "$OWNER" || [[ ! -e $LAB ]]; then
-    ((status == 0 || status == 130)) || save_logs
+    ((status == 0 || status == 130)) || { report_caps_reached; save_logs; }
     remove_lab || ((status != 0)) || status=1
   fi
   dismiss_watchdog
@@ -106,6 +106,7 @@ build_lab() {
   umask 022
   read_settings
   need_lab_tools
+  cap_lab
   if [[ $MODE == real ]]; then
     create_switch
     for cluster in "${CLUSTERS[@]}"; do
@@ -122,7 +123,8 @@ build_lab() {
 }
 
 create_lab() {
-  local obstacle
+  local obstacle memory
+  memory=$(choose_memory_cap)
   check_folder_is_free
   if [[ $MODE == real ]]; then
     obstacle=$(node_obstacle)
@@ -132,14 +134,16 @@ create_lab() {
     export KUBEOCEAN_SIMULATOR
   fi
   need_lab_tools
+  require_room "$memory"
   take_folder
   echo "$MODE" >"$LAB/mode"
+  echo "$memory" >"$LAB/memory-cap"
   echo "${CLUSTERS[*]}" >"$LAB/clusters"
   echo "$KUBERNETES_VERSION" >"$LAB/kubernetes-version"
   echo "${WORKER_KUBERNETES_VERSION:-$KUBERNETES_VERSION}" >"$LAB/worker-kubernetes-version"
   NET=$(claim_range)
   echo "$NET" >"$LAB/net"
-  progress "Starting Kubernetes $KUBERNETES_VERSION with $MODE nodes on $NET.0.0/16, in $LAB"
+  progress "Starting Kubernetes $KUBERNETES_VERSION with $MODE nodes on $NET.0.0/16 and at most $memory MiB, in $LAB"
   start_group builder bash "$LAB_SCRIPTS/lab.sh" internal-build </dev/null
   wait_for_group builder || die "the lab did not come up"
 }

@@ -3,25 +3,8 @@
 set -euo pipefail
 shopt -s inherit_errexit
 
-LAB_SCRIPTS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-# shellcheck source=hack/tools.sh
-source "$LAB_SCRIPTS/../../hack/tools.sh"
-# shellcheck source=hack/lib/archive.sh
-source "$KUBEOCEAN_ROOT/hack/lib/archive.sh"
-# shellcheck source=e2e/lab/layout.sh
-source "$LAB_SCRIPTS/layout.sh"
-# shellcheck source=e2e/lab/processes.sh
-source "$LAB_SCRIPTS/processes.sh"
-# shellcheck source=e2e/lab/network.sh
-source "$LAB_SCRIPTS/network.sh"
-# shellcheck source=e2e/lab/cgroups.sh
-source "$LAB_SCRIPTS/cgroups.sh"
-# shellcheck source=e2e/lab/credentials.sh
-source "$LAB_SCRIPTS/credentials.sh"
-# shellcheck source=e2e/lab/nodes.sh
-source "$LAB_SCRIPTS/nodes.sh"
-# shellcheck source=e2e/lab/ironic.sh
-source "$LAB_SCRIPTS/ironic.sh"
+# shellcheck source=e2e/lab/library.sh
+source "$(dirname "${BASH_SOURCE[0]}")/library.sh"
 
 usage() {
   cat <<TEXT
@@ -76,17 +59,15 @@ boot_host() {
   mkdir -p "$folder"
   cd "$folder"
   [[ -e sshd_config ]] || write_host_files
-  create_cgroups "$(tag_of "$NET")-$HOST" >cgroups
   : >"$log"
-  PATH=$folder/bin:$PATH start_on_host "$HOST" "$HOST-init" unshare --mount --pid --uts --ipc --fork --kill-child \
-    bash "$LAB_SCRIPTS/node-init.sh" "$HOST" "$(address_of "$HOST")" "$LAB/logs/$HOST"
+  PATH=$folder/bin:$PATH start_node_init "$HOST" "$HOST-init" "$LAB/logs/$HOST"
   wait_until 120 "sshd on $HOST" succeeds_or_crashed "$HOST-" grep -q 'Server listening' "$log" && check_daemons "$HOST-"
 }
 
 on_host() {
-  is_running "$HOST-init" || die "$HOST is not running"
-  nsenter --target "$(<"$LAB/worker/$HOST/init.pid")" --mount --pid --net --uts --ipc --cgroup \
-    env -i "PATH=$LAB/worker/$HOST/bin:$PATH" "$@"
+  local folder=$LAB/worker/$HOST
+  [[ -d $folder ]] || die "$HOST is not running"
+  enter_node "$HOST-init" "$folder" env -i "PATH=$folder/bin:$PATH" "$@"
 }
 
 # What `kubeadm init` would have left in the cluster, but for the approval of renewals, which is ours to test.

@@ -82,8 +82,11 @@ create_host() {
   ip -n "$switch" route add "$(pod_range_of "$1")" via "$(address_of "$1")"
 }
 
-# start_on_host HOST NAME COMMAND...: a real lab's hosts have a resolver file that names no server outside it.
-start_on_host() {
+# start_on_host HOST NAME COMMAND..., in a part's folder: starts a daemon in HOST's network, within that part's caps.
+start_on_host() { start_in_network "$1" "$2" bash "$LAB_SCRIPTS/capped.sh" "${@:3}"; }
+
+# start_in_network HOST NAME COMMAND...: a real lab's hosts have a resolver file that names no server outside it.
+start_in_network() {
   local host=$1 name=$2
   shift 2
   if [[ $MODE == real ]]; then

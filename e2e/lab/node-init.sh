@@ -15,7 +15,8 @@ if [[ ${4:-} != --in-cgroups ]]; then
   read -r host_pid _ </proc/self/stat
   echo "$host_pid" >init.pid
   mount -t proc proc /proc
-  while read -r cgroup; do echo $$ >"$cgroup/cgroup.procs"; done <cgroups
+  join_cgroups
+  raise_oom_score
   exec unshare --cgroup bash "$0" "$@" --in-cgroups
 fi
 
@@ -23,6 +24,8 @@ mount_file_systems() {
   local mount_cgroups=mount_cgroups_v1 resolver
   if host_has_cgroup_v2; then mount_cgroups=mount_cgroups_v2; fi
   mount -t sysfs sysfs /sys
+  # Most of /sys is the host's kernel and hardware, whatever the namespace.
+  mount -o remount,bind,ro /sys
   $mount_cgroups
   resolver=$(realpath -m /etc/resolv.conf)
   mount -t tmpfs tmpfs /run
@@ -33,9 +36,16 @@ mount_file_systems() {
   mount --bind log /var/log
 }
 
-# A kubelet would change these for the whole host: show it the values that it wants instead.
+# Of the kernel's settings, a node may change only those of its own network. A kubelet insists on the six values below,
+# which would apply to the whole host, so it gets plain files that already hold them.
 shield_host_settings() {
   local setting stand_in
+  mount --bind /proc/sys/net /proc/sys/net
+  for setting in /proc/{sys,sysrq-trigger,irq,bus}; do
+    [[ -e $setting ]] || continue
+    mount --rbind "$setting" "$setting"
+    mount -o remount,bind,ro "$setting"
+  done
   mkdir -p sysctl
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
@@ -49,6 +59,7 @@ shield_host_settings() {
 echo "$name" >/proc/sys/kernel/hostname
 mount_file_systems
 shield_host_settings
+# unshare has made every mount private, so they are now shared only with this node's pods, and not with the host.
 mount --make-rshared /
 echo 1 >/proc/sys/net/ipv4/ip_forward
 
@@ -70,8 +81,9 @@ fi
 kubelet --config kubelet.yaml --kubeconfig "../$name.kubeconfig" --hostname-override "$name" --node-ip "$address" \
   &>"$logs-kubelet.log" &
 # The zeros keep kube-proxy from changing the host's connection tracking.
-kube-proxy --kubeconfig ../admin.kubeconfig --hostname-override "$name" --conntrack-max-per-core=0 \
-  --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0 &>"$logs-proxy.log" &
+kube-proxy --kubeconfig ../admin.kubeconfig --hostname-override "$name" --oom-score-adj "$OOM_SCORE_ADJ" \
+  --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0 \
+  &>"$logs-proxy.log" &
 
 # A node that has lost one of its three daemons ends as a whole, and shows why.
 wait -n || true

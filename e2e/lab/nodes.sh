@@ -1,11 +1,14 @@
 # shellcheck shell=bash
 # Real nodes: containerd, a kubelet and kube-proxy in namespaces of their own.
 
+# No namespace confines these capabilities: loading modules, loading another kernel, the clock, and raw device access.
+DROP_CAPABILITIES=(setpriv --bounding-set '-sys_module,-sys_boot,-sys_time,-sys_rawio')
+
 # Prints why real nodes cannot run on this host, if they cannot.
 node_obstacle() {
-  local program folder=$LAB
+  local program
   ((EUID == 0)) || { echo "they need root" && return; }
-  for program in unshare nsenter findmnt; do
+  for program in unshare nsenter findmnt setpriv; do
     have $program || { echo "$program is missing: $(how_to_install $program)" && return; }
   done
   if ! unshare --net --mount --pid --uts --ipc --cgroup --fork --mount-proc mount -t sysfs sysfs /sys 2>/dev/null; then
@@ -16,8 +19,7 @@ node_obstacle() {
     echo "a node has its own /${BASH_REMATCH[2]}: set KUBEOCEAN_LAB and KUBEOCEAN_CACHE to folders outside it"
     return
   fi
-  until [[ -d $folder ]]; do folder=$(dirname "$folder"); done
-  if [[ $(stat -f -c %T "$folder") == overlayfs ]]; then
+  if [[ $(stat -f -c %T "$(nearest_folder "$LAB")") == overlayfs ]]; then
     echo "containerd cannot keep images on overlayfs: set KUBEOCEAN_LAB to a folder on another file system"
     return
   fi
@@ -54,7 +56,7 @@ version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.grpc.v1.cri"]
   sandbox_image = "localhost/pause:lab"
-  # Sandboxed hosts don't let scores be lowered.
+  # No pod gets a lower OOM score than containerd's own, which is above the host's processes.
   restrict_oom_score_adj = true
   disable_hugetlb_controller = true
   # This would load a profile into the host's kernel.
@@ -76,10 +78,38 @@ resolvConf: ""
 syncFrequency: 10s
 clusterDomain: cluster.local
 clusterDNS: [$(service_prefix "$2").10]
+# The default of -999 would have the host kill its own processes first.
+oomScoreAdj: $OOM_SCORE_ADJ
+# The disk is the host's, so percentages say nothing about the lab. Pods are evicted just before it is full.
 imageGCHighThresholdPercent: 100
-evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
+evictionHard: {nodefs.available: 512Mi, imagefs.available: 512Mi}
 YAML
 }
+
+# start_node_init NODE NAME LOG_PREFIX, in the folder of a node or bare host: starts its first process as the group NAME.
+start_node_init() {
+  local cgroup
+  # A host that boots again starts with empty cgroups, as a real one does.
+  if [[ -e cgroups ]]; then
+    while read -r cgroup; do wait_until 30 "$cgroup to empty" remove_cgroup_tree "$cgroup"; done <cgroups
+  fi
+  cap_part "$1" node
+  start_in_network "$1" "$2" "${DROP_CAPABILITIES[@]}" unshare --mount --pid --uts --ipc --fork --kill-child \
+    bash "$LAB_SCRIPTS/node-init.sh" "$1" "$(address_of "$1")" "$3"
+}
+
+# enter_node NAME FOLDER COMMAND...: runs COMMAND in the namespaces and cgroups of the node that is the group NAME.
+enter_node() (
+  local name=$1 leader init
+  cd "$2" || exit
+  is_running "$name" || die "${2##*/} is not running: see $LAB/logs/$name.log"
+  read -r leader _ <"$LAB/processes/$name"
+  init=$(<init.pid)
+  # An earlier boot's PID may be a process of the host by now, and COMMAND would then run on the host itself.
+  [[ $(process_group_of "$init") == "$leader" ]] || die "${2##*/} has not started yet"
+  exec bash "$LAB_SCRIPTS/capped.sh" "${DROP_CAPABILITIES[@]}" \
+    nsenter --target "$init" --mount --pid --net --uts --ipc --cgroup "${@:3}"
+)
 
 # start_node CLUSTER NODE, in the cluster's folder.
 start_node() (
@@ -90,9 +120,7 @@ start_node() (
   mkdir "$node"
   cd "$node" || exit
   write_node_settings "$node" "$cluster"
-  create_cgroups "$(tag_of "$NET")-$node" >cgroups
-  start_on_host "$node" "$cluster-$node" unshare --mount --pid --uts --ipc --fork --kill-child \
-    bash "$LAB_SCRIPTS/node-init.sh" "$node" "$address" "$LAB/logs/$cluster-$node"
+  start_node_init "$node" "$cluster-$node" "$LAB/logs/$cluster-$node"
 )
 
 start_real_nodes() {
@@ -100,16 +128,11 @@ start_real_nodes() {
   for node in ${CLUSTER_NODES[$1]}; do start_node "$1" "$node"; done
 }
 
-import_image() {
-  local cluster=$1 node=$2 archive=$3
-  is_running "$cluster-$node" || die "the node $node is not running: see $LAB/logs/$cluster-$node.log"
-  nsenter --target "$(<"$LAB/$cluster/$node/init.pid")" --mount --pid --net \
-    ctr --namespace k8s.io images import - <"$archive" >/dev/null
-}
-
 load_into_real_nodes() {
   local cluster node
   for cluster in "${CLUSTERS[@]}"; do
-    for node in ${CLUSTER_NODES[$cluster]}; do import_image "$cluster" "$node" "$1"; done
+    for node in ${CLUSTER_NODES[$cluster]}; do
+      enter_node "$cluster-$node" "$LAB/$cluster/$node" ctr --namespace k8s.io images import - <"$1" >/dev/null
+    done
   done
 }

@@ -13,6 +13,8 @@ identity_is_running() { [[ -n $1 && $(process_identity "${1%% *}") == "$1" ]]; }
 
 is_running() { identity_is_running "$(cat "$LAB/processes/$1" 2>/dev/null)"; }
 
+process_group_of() { sed 's/.*) //' "/proc/$1/stat" 2>/dev/null | cut -d' ' -f3; }
+
 # start_group NAME COMMAND...: starts COMMAND in the background, in a session of its own.
 #
 # The record is written before the process leaves the caller's group, so at every instant a teardown can find it.
@@ -31,7 +33,7 @@ start_group() {
   wait_until 10 "$record to be written" test -s "$record"
 }
 
-# start_daemon NAME COMMAND...: with a log, and without the caller's proxies or other settings.
+# start_daemon NAME COMMAND...: starts COMMAND with a log, and without the caller's proxies or other settings.
 start_daemon() {
   start_group "$1" env -i "PATH=$PATH" "${@:2}" </dev/null >>"$LAB/logs/$1.log" 2>&1
 }
@@ -50,10 +52,12 @@ group_is_gone() {
 
 # stop_groups SIGNAL SECONDS NAME...: signals those that run, and waits until they have ended.
 stop_groups() {
-  local signal=$1 seconds=$2 name leader leaders=()
+  local signal=$1 seconds=$2 name identity leader leaders=()
   for name in "${@:3}"; do
-    is_running "$name" || continue
-    read -r leader _ <"$LAB/processes/$name"
+    # The record is read once, so the process that is signalled is the one that was checked.
+    identity=$(cat "$LAB/processes/$name" 2>/dev/null || true)
+    identity_is_running "$identity" || continue
+    leader=${identity%% *}
     # Until it has called setsid, the process leads no group.
     kill "-$signal" -- "-$leader" 2>/dev/null || kill "-$signal" "$leader" 2>/dev/null || true
     leaders+=("$leader")

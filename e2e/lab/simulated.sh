@@ -9,7 +9,7 @@ start_simulated_nodes() {
     names+=("IP:$(address_of "$node")" "DNS:$node")
   done
   issue_serving_certificate kubelets "$(comma_separated "${names[@]}")"
-  start_daemon "$cluster-simulator" "$KUBEOCEAN_SIMULATOR" "${nodes[@]}" \
+  start_on_host "$cluster" "$cluster-simulator" "$KUBEOCEAN_SIMULATOR" "${nodes[@]}" \
     --kubeconfig admin.kubeconfig --ca ca.crt --certificate kubelets.crt --key kubelets.key \
     --pod-network "127.$((${NET#*.} + 1 + ${CLUSTER_NUMBER[$cluster]})).0.0" \
     --programs "$LAB/programs" --pods "$LAB/$cluster/pods"

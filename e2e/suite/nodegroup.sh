@@ -31,6 +31,8 @@ case $#:${1:-} in
 esac
 
 export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=${KUBEOCEAN_PROFILE:-dev} KUBEOCEAN_LAB=${KUBEOCEAN_LAB:-$KUBEOCEAN_CACHE/test-$$}
+# The tests boot about 20 hosts at once.
+export KUBEOCEAN_LAB_MEMORY_GIB=${KUBEOCEAN_LAB_MEMORY_GIB:-8}
 need_programs cargo cc
 need_tools "${tools[@]}"
 # One set of features for every build, so that the dependencies are compiled once.

@@ -20,7 +20,7 @@ how_to_install() {
   case $1 in
     cargo) echo "install Rust with rustup" ;;
     cc) echo "install a C compiler (Debian: build-essential)" ;;
-    flock | setsid | nsenter | unshare | findmnt) echo "install the package util-linux" ;;
+    flock | setpriv | setsid | nsenter | unshare | findmnt) echo "install the package util-linux" ;;
     sha256sum) echo "install the package coreutils" ;;
     ldd) echo "install the C library's tools (Debian: libc-bin)" ;;
     *) echo "install the package $1" ;;
