@@ -1,17 +1,21 @@
-//! A cluster as the user's own kubeconfig reaches it. Objects are plain JSON here.
+//! Connecting to a cluster with the user's own kubeconfig, and reading from it.
 
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail};
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use k8s_openapi::{
+    api::core::v1::{ConfigMap, Namespace},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 use kube::{
-    Client, Config, Resource,
+    Client, Config, Resource, ResourceExt,
     api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
 };
 use kubeocean_api::{ClusterBinding, names::ANCHOR};
 use kubeocean_runtime::{Binding, Object, Objects, client};
 use kubeocean_translate::{anchor::Anchor, json};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -38,7 +42,7 @@ pub struct WorkerTarget {
 }
 
 impl WorkerTarget {
-    /// `None` when neither flag is given.
+    /// The worker's target, which defaults to the computing cluster's kubeconfig. `None` when neither flag is given.
     pub fn beside(&self, computing: &Target) -> Option<Target> {
         let kubeconfig = self.worker_kubeconfig.clone().or_else(|| computing.kubeconfig.clone());
         (self.worker_context.is_some() || self.worker_kubeconfig.is_some())
@@ -90,19 +94,46 @@ impl Cluster {
         self.objects::<K>(namespace).get(name).await.with_context(|| format!("at {}", self.server))
     }
 
-    /// None for a kind that the cluster does not have.
+    /// Lists objects as JSON. A kind that the cluster does not serve has none.
     pub async fn list<K: Resource<DynamicType = ()>>(
         &self,
         namespace: &str,
         labels: &str,
     ) -> anyhow::Result<Vec<Object>> {
-        match self.objects::<K>(namespace).list(&ListParams::default().labels(labels)).await {
+        self.list_from(self.objects::<K>(namespace), labels).await
+    }
+
+    /// Lists objects that are only looked at. One that cannot be decoded is reported and skipped.
+    pub async fn list_typed<K: Resource<DynamicType = ()> + DeserializeOwned>(
+        &self,
+        namespace: &str,
+        labels: &str,
+    ) -> anyhow::Result<Vec<K>> {
+        let decode = |object: Object| {
+            let name = object.name_any();
+            let decoded = object.try_parse();
+            decoded.inspect_err(|error| progress(&format!("Skipping the {} {name}: {error}", K::kind(&())))).ok()
+        };
+        Ok(self.list::<K>(namespace, labels).await?.into_iter().filter_map(decode).collect())
+    }
+
+    pub async fn list_metadata<K: Resource<DynamicType = ()>>(
+        &self,
+        namespace: &str,
+        labels: &str,
+    ) -> anyhow::Result<Vec<ObjectMeta>> {
+        let objects = self.objects::<K>(namespace).without(["spec", "status", "data", "binaryData"]);
+        Ok(self.list_from(objects, labels).await?.into_iter().map(|object| object.metadata).collect())
+    }
+
+    async fn list_from(&self, objects: Objects, labels: &str) -> anyhow::Result<Vec<Object>> {
+        match objects.list(&ListParams::default().labels(labels)).await {
             Err(error) if error.is_not_found() => Ok(Vec::new()),
             listed => listed.with_context(|| format!("at {}", self.server)),
         }
     }
 
-    /// What tells one cluster from another.
+    /// The UID of `kube-system`, which tells one cluster from another.
     pub async fn identity(&self) -> anyhow::Result<String> {
         self.get::<Namespace>("", "kube-system")
             .await?
@@ -110,7 +141,7 @@ impl Cluster {
             .context("the cluster has no kube-system")
     }
 
-    /// Whether this may be the binding's worker. Until it has claimed one, any may.
+    /// Whether this cluster can be the binding's worker. Any cluster can until the binding has claimed one.
     pub async fn may_serve(&self, binding: &Binding) -> anyhow::Result<bool> {
         let (uid, bound) =
             (self.identity().await?, binding.0.status.as_ref().and_then(|status| status.worker.as_ref()));
@@ -128,12 +159,12 @@ impl Cluster {
         Ok(self.list::<ClusterBinding>("", "").await?.into_iter().filter_map(Binding::read).collect())
     }
 
-    /// By its name or its clusterID. Without either, the only one.
+    /// Finds a binding by its name or its clusterID. Without either, it finds the only binding.
     pub async fn binding(&self, wanted: Option<&str>) -> anyhow::Result<Binding> {
         let all = self.bindings().await?;
         let named = all.iter().find(|binding| Some(binding.name()) == wanted);
         let with_id = || all.iter().find(|binding| Some(binding.0.spec.cluster_id.as_str()) == wanted);
-        let only = all.first().filter(|_| wanted.is_none() && all.len() == 1);
+        let only = if wanted.is_none() && all.len() == 1 { all.first() } else { None };
         let names: Vec<_> = all.iter().map(Binding::name).collect();
         named.or_else(with_id).or(only).cloned().with_context(|| match (wanted, names.join(", ")) {
             (_, names) if names.is_empty() => {

@@ -2,13 +2,17 @@
 
 mod binding;
 mod cluster;
+mod conditions;
 mod doctor;
+#[cfg(test)]
+mod fixtures;
 mod input;
 mod migrate;
 mod output;
 mod policy_file;
 mod preview;
 mod status;
+mod vnode;
 
 use std::process::ExitCode;
 
@@ -69,7 +73,7 @@ async fn main() -> ExitCode {
         Command::Unbind(options) => Box::pin(binding::unbind::run(options)).await,
         Command::Status(options) => Box::pin(status::run(options)).await,
         Command::Doctor(options) => match Box::pin(doctor::run(options)).await {
-            Ok(verdict) => return verdict,
+            Ok(exit_code) => return exit_code,
             Err(error) => Err(error),
         },
         Command::Policy(PolicyCommand::Preview(options)) => Box::pin(preview::run(options)).await,

@@ -30,7 +30,7 @@ impl Output {
     }
 }
 
-/// Colours are dropped unless this is a terminal. A reader that has left is no error.
+/// Prints a result. Colours are dropped unless the output is a terminal, and a closed pipe is not an error.
 pub fn say(text: &str) {
     let _ = writeln!(anstream::stdout(), "{}", text.trim_end());
 }
@@ -39,7 +39,7 @@ pub fn progress(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", plain(text));
 }
 
-/// A cluster's text on one line, without what could steer a terminal.
+/// Replaces control characters, so that text from a cluster stays on one line and cannot steer the terminal.
 pub fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
@@ -54,7 +54,7 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     String::from_utf8_lossy(&aligned).lines().map(|line| format!("{}\n", line.trim_end())).collect()
 }
 
-/// For people: bytes are rounded to a tenth of a Gi, or to a Mi.
+/// Formats a quantity for a table. Bytes are rounded to a tenth of a Gi, or to a Mi.
 pub fn amount(resource: &str, amount: Quantity) -> String {
     let mebibytes = amount.approximate() / f64::from(1 << 20);
     match resource {
@@ -66,8 +66,8 @@ pub fn amount(resource: &str, amount: Quantity) -> String {
     }
 }
 
-pub fn confirm(question: &str, is_given: bool) -> anyhow::Result<()> {
-    if is_given {
+pub fn confirm(question: &str, has_yes_flag: bool) -> anyhow::Result<()> {
+    if has_yes_flag {
         return Ok(());
     }
     if !std::io::stdin().is_terminal() {

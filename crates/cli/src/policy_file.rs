@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{bail, ensure};
-use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::CustomResourceExt;
 use kubeocean_api::ResourceLeasingPolicy;
 use kubeocean_leasing::policy::Policy;
@@ -15,40 +15,57 @@ use serde::{
 use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 
-use crate::input::{File, yaml_options};
+use crate::input::{File, Item};
 
 pub const KIND: &str = "ResourceLeasingPolicy";
-/// A thousand policies of the largest size that the schema allows have room.
-const MOST_BYTES: usize = 16 << 20;
+
+/// A policy as the file has it. It stays JSON so that unknown fields can be named.
+struct PolicyItem(Value);
+
+impl Item for PolicyItem {
+    const KIND: &str = KIND;
+
+    fn from_object(object: Value) -> Self {
+        Self(object)
+    }
+}
 
 pub fn read(file: &File) -> anyhow::Result<Vec<Value>> {
-    ensure!(file.text.len() <= MOST_BYTES, "{} is larger than 16 MiB", file.name);
-    let policies = file.objects(KIND)?;
+    let policies: Vec<_> = file.objects()?.into_iter().map(|PolicyItem(policy)| policy).collect();
     ensure!(!policies.is_empty(), "{} has no {KIND}", file.name);
-    let schema = json!(ResourceLeasingPolicy::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
+    let schema = schema();
     for (index, policy) in policies.iter().enumerate() {
-        if let Err((path, complaint)) = check(policy, &schema) {
+        if let Err(FieldError { path, message }) = check(policy, &schema) {
             let line = line_of(file, index, &path).map(|line| format!(", line {line}")).unwrap_or_default();
-            bail!("{}{line}: {complaint}", file.name);
+            bail!("{}{line}: {message}", file.name);
         }
     }
     Ok(policies)
 }
 
-/// A field's path, and what is wrong there.
-type Fault = (String, String);
+struct FieldError {
+    /// Such as `spec.timeWindows[0].start`.
+    path: String,
+    message: String,
+}
 
-fn check(policy: &Value, schema: &Value) -> Result<(), Fault> {
-    let mut schema = schema.clone();
+/// The CRD's OpenAPI schema, which accepts anything in the fields that the API server manages.
+fn schema() -> Value {
+    let version = ResourceLeasingPolicy::crd().spec.versions.into_iter().next();
+    let mut schema = json!(version.and_then(|version| version.schema?.open_api_v3_schema));
     for field in ["apiVersion", "kind", "metadata", "status"] {
         schema["properties"][field] = json!({});
     }
-    conform(policy, &schema, "")?;
-    let terms = Policy::read("", Timestamp::MIN, &without_nulls(&policy["spec"])).terms;
-    terms.map(drop).map_err(|invalid| (invalid.field.clone(), invalid.to_string()))
+    schema
 }
 
-/// The API server drops a field that is left empty, such as `days:`.
+fn check(policy: &Value, schema: &Value) -> Result<(), FieldError> {
+    validate(policy, schema, "")?;
+    let terms = Policy::from_object(&ObjectMeta::default(), &without_nulls(&policy["spec"])).terms;
+    terms.map(drop).map_err(|invalid| FieldError { path: invalid.field.clone(), message: invalid.to_string() })
+}
+
+/// Drops the fields that are left empty, such as `days:`, as the API server does.
 pub fn without_nulls(value: &Value) -> Value {
     match value {
         Value::Object(fields) => fields
@@ -61,51 +78,53 @@ pub fn without_nulls(value: &Value) -> Value {
     }
 }
 
-fn conform(value: &Value, schema: &Value, path: &str) -> Result<(), Fault> {
-    let fault = |path: &str, complaint: &str| Err((path.to_owned(), format!("{path}: {complaint}")));
+fn validate(value: &Value, schema: &Value, path: &str) -> Result<(), FieldError> {
+    let invalid = |path: &str, complaint: &str| {
+        Err(FieldError { path: path.to_owned(), message: format!("{path}: {complaint}") })
+    };
     let child = |field: &str| format!("{path}.{field}").trim_start_matches('.').to_owned();
     match (json::text(&schema["type"]), value) {
         ("object", Value::Object(fields)) => {
-            let known = json::fields(&schema["properties"]);
+            let known = &schema["properties"];
             for (field, value) in fields {
                 let Some(schema) = known.get(field) else {
-                    let likeness =
-                        |known: &&String| (strsim::jaro(&known.to_lowercase(), &field.to_lowercase()) * 100.0) as u8;
-                    let meant = known.keys().max_by_key(likeness).filter(|known| likeness(known) >= 75);
-                    return fault(
-                        &child(field),
-                        &format!(
-                            "unknown field{}",
-                            meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default()
-                        ),
-                    );
+                    let hint = most_similar(field, known).map(|meant| format!("; did you mean {meant}?"));
+                    return invalid(&child(field), &format!("unknown field{}", hint.unwrap_or_default()));
                 };
-                conform(value, schema, &child(field))?;
+                validate(value, schema, &child(field))?;
             }
             let missing = json::items(&schema["required"]).map(json::text).find(|field| value[field].is_null());
-            missing.map_or(Ok(()), |field| fault(&child(field), "is required"))
+            missing.map_or(Ok(()), |field| invalid(&child(field), "is required"))
         }
         ("array", Value::Array(items)) => items
             .iter()
             .enumerate()
-            .try_for_each(|(index, item)| conform(item, &schema["items"], &format!("{path}[{index}]"))),
+            .try_for_each(|(index, item)| validate(item, &schema["items"], &format!("{path}[{index}]"))),
         ("string", Value::String(_)) if schema["enum"].as_array().is_some_and(|allowed| !allowed.contains(value)) => {
             let allowed: Vec<_> = json::items(&schema["enum"]).filter_map(Value::as_str).collect();
-            fault(path, &format!("{value} is not one of {}", allowed.join(", ")))
+            invalid(path, &format!("{value} is not one of {}", allowed.join(", ")))
         }
         ("", _) | (_, Value::Null) | ("string", Value::String(_)) | ("boolean", Value::Bool(_)) => Ok(()),
         ("integer", _) if value.as_i64().is_some_and(|number| i32::try_from(number).is_ok()) => Ok(()),
-        ("string", _) => fault(path, &format!("{value} must be text: put it in quotes")),
-        ("integer", _) => fault(path, &format!("{value} must be a whole number, without quotes or a unit")),
-        ("boolean", _) => fault(path, &format!("{value} must be true or false, without quotes")),
-        ("array", _) => fault(path, "must be a list"),
-        _ => fault(path, "must be a map of fields"),
+        ("string", _) => invalid(path, &format!("{value} must be text: put it in quotes")),
+        ("integer", _) => invalid(path, &format!("{value} must be a whole number, without quotes or a unit")),
+        ("boolean", _) => invalid(path, &format!("{value} must be true or false, without quotes")),
+        ("array", _) => invalid(path, "must be a list"),
+        _ => invalid(path, "must be a map of fields"),
     }
+}
+
+/// The known field that `field` is most likely a misspelling of.
+fn most_similar<'a>(field: &str, known: &'a Value) -> Option<&'a String> {
+    let field = format!("{field:.64}").to_lowercase();
+    let similarity = |known: &&String| (strsim::jaro(&known.to_lowercase(), &field) * 100.0) as u8;
+    known.as_object()?.keys().max_by_key(similarity).filter(|known| similarity(known) >= 75)
 }
 
 /// The line of a field in the file's Nth policy, or of the nearest parent that it has.
 fn line_of(file: &File, index: usize, path: &str) -> Option<u64> {
-    let documents: Vec<Spanned<Outline>> = serde_saphyr::from_multiple_with_options(&file.text, yaml_options()).ok()?;
+    let documents: Vec<Spanned<Outline>> =
+        serde_saphyr::from_multiple_with_options(&file.text, file.yaml_options()).ok()?;
     let listed = documents.iter().flat_map(|document| {
         let items = document.value.child("items").map_or(&document.value, |(_, items)| items);
         items.0.iter().map(|(_, line, item)| (*line, item)).chain([(document.referenced.line(), &document.value)])
@@ -119,7 +138,7 @@ fn line_of(file: &File, index: usize, path: &str) -> Option<u64> {
     Some(place.0)
 }
 
-/// The keys or indexes under a YAML node, each with its line. A text stands as its own only key.
+/// The keys or indexes under a YAML node, each with its line. A string is stored as its own only key.
 #[derive(Default)]
 struct Outline(Vec<(String, u64, Outline)>);
 

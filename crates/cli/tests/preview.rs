@@ -14,10 +14,15 @@ const WORKER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/worker
 
 /// What it prints, or its error.
 fn preview(policy: impl AsRef<[u8]>, options: &[&str]) -> Result<String, String> {
+    run(policy, &[&["-f", "-"], options].concat())
+}
+
+fn run(input: impl AsRef<[u8]>, options: &[&str]) -> Result<String, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_kubeocean"));
-    command.args(["policy", "preview", "-f", "-"]).args(options).env("KUBECONFIG", "/nonexistent");
+    command.args(["policy", "preview"]).args(options).env("KUBECONFIG", "/nonexistent");
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(policy.as_ref()).unwrap();
+    // A refusal may close the pipe before all the input is written.
+    let _ = child.stdin.take().unwrap().write_all(input.as_ref());
     let output = child.wait_with_output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
@@ -89,4 +94,60 @@ fn a_mistake_is_named_with_its_line() {
 fn the_readme_shows_its_real_output() {
     let shown = preview(POLICY, &["--at", "2027-01-01 20:00", "--nodes", WORKER, "--pods", WORKER]).unwrap();
     assert!(include_str!("../../../README.md").contains(&shown), "{shown}");
+}
+
+#[test]
+fn a_policy_that_is_being_deleted_does_not_count() {
+    let deleting = "{kind: ResourceLeasingPolicy, spec: {cluster: example-cluster}, metadata: {name: old, \
+                    creationTimestamp: '2020-01-01T00:00:00Z', deletionTimestamp: '2026-01-01T00:00:00Z'}}";
+    let at = "2027-01-04 12:00";
+    assert_eq!(data(format!("{deleting}\n---\n{POLICY}"), at), data(POLICY, at));
+    assert!(preview(deleting, &[]).unwrap_err().contains("is being deleted"));
+}
+
+/// What it prints for these pods, or its error.
+fn with_pods(pods: impl AsRef<[u8]>) -> Result<String, String> {
+    let policy = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/policy.yaml");
+    run(pods, &["-f", policy, "--at", "2027-01-02", "--nodes", WORKER, "--pods", "-"])
+}
+
+#[test]
+fn a_snapshot_gives_the_same_in_every_format() {
+    let yaml = std::fs::read_to_string(WORKER).unwrap();
+    let list: Value = serde_saphyr::from_str(&yaml).unwrap();
+    let items = list["items"].as_array().unwrap();
+    let wide = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let expected = with_pods(&yaml).unwrap();
+    assert!(expected.contains("1600m"), "{expected}");
+    for file in [
+        format!("\u{feff}{list:#}").into_bytes(),
+        items.iter().map(|item| format!("{item}\n")).collect::<String>().into_bytes(),
+        items.iter().map(|item| format!("---\n{item}\n")).collect::<String>().into_bytes(),
+        yaml.replacen("kind: Pod", "kind: &kind POD", 1)
+            .replace("kind: Pod", "kind: *kind")
+            .replace("POD", "Pod")
+            .into(),
+        wide(&yaml),
+        wide(&list.to_string()),
+    ] {
+        assert_eq!(with_pods(&file).as_ref(), Ok(&expected), "{}", String::from_utf8_lossy(&file));
+    }
+    let json = list.to_string();
+    assert!(with_pods(&json[..json.len() - 20]).unwrap_err().contains("standard input: EOF"));
+}
+
+#[test]
+fn input_that_would_exhaust_memory_is_refused_in_one_line() {
+    let bomb = format!("a: &a {}\nb: [{}]\n", "x".repeat(20_000), "*a,".repeat(27_000));
+    let small_bomb = format!("---\na: &a [{}]\nb: [{}]\n", "1,".repeat(400), "*a,".repeat(400));
+    for (error, expected) in [
+        (preview(&bomb, &[]), "standard input is too large with its YAML aliases expanded"),
+        (with_pods(&bomb), "standard input is too large with its YAML aliases expanded"),
+        (with_pods(small_bomb.repeat(100)), "standard input is too large with its YAML aliases expanded"),
+        (preview(format!("[{}1]", "1,".repeat(2_000_000)), &[]), "more than 2000000 keys and values"),
+        (preview(" ".repeat((16 << 20) + 1), &[]), "larger than 16 MiB"),
+    ] {
+        let error = error.unwrap_err();
+        assert!(error.contains(expected) && error.lines().count() == 1, "{error:.300}");
+    }
 }

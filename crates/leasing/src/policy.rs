@@ -68,6 +68,10 @@ impl Policy {
         &self.binding
     }
 
+    pub fn is_deleting(&self) -> bool {
+        self.is_deleting
+    }
+
     /// Whether the policy counts for this binding. One that is being deleted counts for none.
     pub fn applies_to(&self, binding: &str) -> bool {
         self.binding == binding && !self.is_deleting

@@ -1,5 +1,7 @@
 //! A policy's time windows.
 
+use std::ops::Range;
+
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use kubeocean_api::policy::TimeWindow;
 
@@ -19,28 +21,33 @@ const WEEKDAYS: [&[&str]; 7] = [
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Schedule {
-    /// Whether each wall-clock minute is inside a window, from Monday 00:00.
-    open: Vec<bool>,
-    /// The minutes that differ from the one before.
+    /// The wall-clock minutes inside a window, counted from Monday 00:00. The ranges are sorted and do not touch.
+    open: Vec<Range<usize>>,
+    /// The minutes at which the schedule opens or closes.
     edges: Vec<usize>,
     zone: TimeZone,
 }
 
 impl Schedule {
     pub fn read(windows: &[TimeWindow], zone: Option<&str>) -> Result<Self, Invalid> {
-        let mut open = vec![windows.is_empty(); WEEK];
+        let mut ranges = Vec::from_iter(windows.is_empty().then_some(0..WEEK));
         for (index, window) in windows.iter().enumerate() {
             let field = format!("spec.timeWindows[{index}]");
             let (start, end) = read_span(&field, window)?;
-            let is_inside =
-                |minute| if start <= end { start <= minute && minute <= end } else { start <= minute || minute <= end };
-            for day in read_days(&field, &window.days)? {
-                for minute in (0..DAY).filter(|minute| is_inside(*minute)) {
-                    open[day * DAY + minute] = true;
+            for midnight in read_days(&field, &window.days)?.into_iter().map(|day| day * DAY) {
+                if start <= end {
+                    ranges.push(midnight + start..midnight + end + 1);
+                } else {
+                    ranges.extend([midnight..midnight + end + 1, midnight + start..midnight + DAY]);
                 }
             }
         }
-        let edges = (0..WEEK).filter(|minute| open[*minute] != open[(minute + WEEK - 1) % WEEK]).collect();
+        let open = merge(ranges);
+        let mut edges: Vec<_> = open.iter().flat_map(|range| [range.start, range.end]).collect();
+        if edges.first() == Some(&0) && edges.last() == Some(&WEEK) {
+            // Sunday's last window runs on into Monday's first.
+            edges.retain(|edge| edge % WEEK != 0);
+        }
         Ok(Self { open, edges, zone: read_zone(zone.unwrap_or_default())? })
     }
 
@@ -50,11 +57,11 @@ impl Schedule {
 
     /// Whether a wall-clock minute of a weekday is inside a window. Monday is 0.
     pub fn includes(&self, weekday: usize, minute: usize) -> bool {
-        self.open.get(weekday * DAY + minute) == Some(&true)
+        self.contains(weekday * DAY + minute)
     }
 
     pub fn is_open(&self, now: Timestamp) -> bool {
-        self.open[self.minute_of_week(now)]
+        self.contains(self.minute_of_week(now))
     }
 
     /// The first instant after `now` at which [`Schedule::is_open`] answers differently, if there is one.
@@ -88,10 +95,27 @@ impl Schedule {
         }
     }
 
+    fn contains(&self, minute_of_week: usize) -> bool {
+        self.open.iter().any(|range| range.contains(&minute_of_week))
+    }
+
     fn minute_of_week(&self, now: Timestamp) -> usize {
         let wall = self.zone.to_datetime(now);
         wall.weekday().to_monday_zero_offset() as usize * DAY + wall.hour() as usize * 60 + wall.minute() as usize
     }
+}
+
+/// Sorts ranges, and joins those that overlap or touch.
+fn merge(mut ranges: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    ranges.sort_by_key(|range| range.start);
+    let mut merged = Vec::<Range<usize>>::new();
+    for range in ranges {
+        match merged.last_mut() {
+            Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
+            _ => merged.push(range),
+        }
+    }
+    merged
 }
 
 /// The first and last minute of the day that a window covers.

@@ -15,6 +15,7 @@ pub mod queue;
 mod signal;
 mod table;
 pub mod together;
+pub mod yaml;
 
 pub use api::{client, credential, objects};
 pub use binding::Binding;

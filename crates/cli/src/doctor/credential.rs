@@ -11,7 +11,7 @@ use super::{Finding, Level};
 use crate::cluster::Cluster;
 
 const WARNING_DAYS: i64 = 30;
-/// A verb, a group, a resource and a subresource in the whole cluster. Each is a way to take the worker over.
+/// Cluster-wide permissions that would each let the borrower take the worker over: verb, group, resource, subresource.
 const EXCESSIVE: [[&str; 4]; 8] = [
     ["list", "", "secrets", ""],
     ["create", "", "pods", ""],
@@ -23,7 +23,7 @@ const EXCESSIVE: [[&str; 4]; 8] = [
     ["create", "rbac.authorization.k8s.io", "clusterrolebindings", ""],
 ];
 
-/// What its token or client certificate says of itself.
+/// When the credential's token or client certificate says that it expires.
 pub fn expires(credential: &Credential) -> Option<Timestamp> {
     let user = credential.user();
     let of_token = || {
@@ -50,23 +50,31 @@ pub fn expiry(expires: Option<Timestamp>, now: Timestamp) -> Finding {
 }
 
 async fn is_allowed(worker: &Cluster, review: &Value) -> anyhow::Result<bool> {
-    Ok(worker.objects::<SelfSubjectAccessReview>("").create(review).await?.data["status"]["allowed"] == true)
+    let reviews = worker.objects::<SelfSubjectAccessReview>("");
+    let answer: SelfSubjectAccessReview = reviews.create(review).await?.try_parse()?;
+    Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
 pub async fn missing(worker: &Cluster, mount_namespace: &str) -> anyhow::Result<Finding> {
     let needed = Permission::not_shown_by(&Value::Null).into_iter().map(|permission| (permission, Level::Error));
     let (mut level, mut missing) = (Level::Ok, Vec::new());
-    for (permission, weight) in
+    for (permission, severity) in
         needed.chain(Permission::optional().into_iter().map(|permission| (permission, Level::Warning)))
     {
         if !is_allowed(worker, &permission.review(mount_namespace)).await? {
-            level = if level == Level::Ok { weight } else { level };
+            level = level.max(severity);
             missing.push(permission.to_string());
         }
     }
     Ok(match level {
-        Level::Ok => (level, "it has all that it needs".to_owned()),
-        _ => (level, format!("it may not {}: the owner must upgrade the kubeocean-worker chart", missing.join(", "))),
+        Level::Ok => (level, "the worker credential has all that it needs".to_owned()),
+        _ => (
+            level,
+            format!(
+                "the worker credential may not {}: the owner must upgrade the kubeocean-worker chart",
+                missing.join(", ")
+            ),
+        ),
     })
 }
 

@@ -1,28 +1,41 @@
 //! `kubeocean doctor`: what is wrong with a set-up, with one pod, or with one worker node.
 
 mod credential;
-mod explain;
+mod finalizers;
+mod findings;
 mod network;
+mod node;
+mod pod;
 mod probe;
+mod rbac;
 
-use std::process::ExitCode;
+use std::{collections::BTreeSet, process::ExitCode};
 
-use anstyle::AnsiColor;
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{Node, Pod},
 };
-use kubeocean_api::{ResourceLeasingPolicy, keys::label};
+use kube::ResourceExt;
+use kubeocean_api::{
+    binding::syncer_condition::{CACHES_SYNCED, CLEANED_UP},
+    keys::{annotation, label},
+};
 use kubeocean_runtime::{Binding, credential::Credential};
-use kubeocean_translate::names::is_object_name;
-use serde::Serialize;
-use serde_json::{Value, json};
+use kubeocean_translate::{names::is_object_name, pod::VirtualPod};
 
+use self::{
+    finalizers::{BlockedDeletion, Role},
+    findings::{Finding, Findings, Level},
+    node::NodeSnapshot,
+    rbac::{Component, ServiceAccount},
+};
 use crate::{
-    cluster::{Cluster, Target, as_json, condition},
-    output::{Output, plain},
+    cluster::{Cluster, Target},
+    conditions,
+    output::Output,
+    vnode::belongs_to,
 };
 
 #[derive(Debug, clap::Args)]
@@ -48,62 +61,31 @@ pub struct Options {
     output: Output,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Level {
-    Ok,
-    Warning,
-    Error,
+const COMPUTING_CLUSTER: &str = "computing cluster";
+const FINALIZERS: &str = "finalizers";
+
+enum Subject {
+    Installation,
+    Pod(String),
+    Node(String),
 }
 
-type Finding = (Level, String);
-
-#[derive(Default, Serialize)]
-struct Findings {
-    findings: Vec<Line>,
-}
-
-#[derive(Serialize)]
-struct Line {
-    subject: String,
-    check: &'static str,
-    level: Level,
-    message: String,
-}
-
-impl Findings {
-    /// A check that could not be made is a warning, and stops no other.
-    fn add(&mut self, subject: &str, check: &'static str, outcome: anyhow::Result<Finding>) {
-        let (level, message) = outcome.unwrap_or_else(|error| (Level::Warning, format!("not checked: {error:#}")));
-        self.findings.push(Line { subject: subject.to_owned(), check, level, message });
-    }
-
-    fn render(&self) -> String {
-        let (mut text, mut subject) = (String::new(), "");
-        for line in &self.findings {
-            if std::mem::replace(&mut subject, &line.subject) != line.subject {
-                text += &format!("{}\n", plain(subject));
-            }
-            let (word, colour) = match line.level {
-                Level::Ok => ("ok", AnsiColor::Green.on_default()),
-                Level::Warning => ("warning", AnsiColor::Yellow.on_default()),
-                Level::Error => ("error", AnsiColor::Red.on_default()),
-            };
-            text += &format!("  {colour}{word:<7}{colour:#}  {}: {}\n", line.check, plain(&line.message));
-        }
-        text
+impl Subject {
+    /// Reads `pod/NAME` or `pod NAME`, with kubectl's names for the kinds.
+    fn parse(words: &[String]) -> anyhow::Result<Self> {
+        let subject = words.join("/");
+        let (kind, name) = subject.split_once('/').unwrap_or((&subject, ""));
+        Ok(match kind.to_lowercase().as_str() {
+            "" => Self::Installation,
+            "pod" | "pods" | "po" if is_object_name(name) => Self::Pod(name.to_owned()),
+            "node" | "nodes" | "no" if is_object_name(name) => Self::Node(name.to_owned()),
+            _ => bail!("{subject:?} is neither pod/NAME nor node/NAME"),
+        })
     }
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let subject = options.subject.join("/");
-    let (kind, name) = subject.split_once('/').unwrap_or((&subject, ""));
-    let kind = match kind.to_lowercase().as_str() {
-        "" => "",
-        "pod" | "pods" | "po" if is_object_name(name) => "pod",
-        "node" | "nodes" | "no" if is_object_name(name) => "node",
-        _ => bail!("{subject:?} is neither pod/NAME nor node/NAME"),
-    };
+    let subject = Subject::parse(&options.subject)?;
     let computing = options.target.connect().await?;
     let namespace = options.namespace.as_deref().unwrap_or(computing.client.default_namespace());
     ensure!(is_object_name(namespace), "{namespace:?} is not a namespace's name");
@@ -111,39 +93,53 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         Some(name) => vec![computing.binding(Some(name)).await?],
         None => computing.bindings().await?,
     };
-    let vnodes: Vec<_> = computing.list::<Node>("", label::CLUSTER_ID).await?.iter().map(as_json).collect();
+    let vnodes = computing.list_typed::<Node>("", label::CLUSTER_ID).await?;
 
     let mut findings = Findings::default();
-    if kind == "pod" {
-        let pod = computing
-            .get::<Pod>(namespace, name)
-            .await?
-            .with_context(|| format!("there is no pod {name} in {namespace}: try --namespace"))?;
-        findings.add(&format!("{namespace}/{name}"), "pod", Ok(explain::pod(&as_json(&pod), &vnodes)));
-    } else if kind == "node" {
-        explain_node(&computing, &bindings, name, &mut findings).await?;
-    } else {
-        findings.add("computing cluster", "manager", manager(&computing, bindings.len()).await);
-        for binding in &bindings {
-            let is_its = |vnode: &&Value| vnode["metadata"]["labels"][label::CLUSTER_ID] == binding.0.spec.cluster_id;
-            let vnodes: Vec<_> = vnodes.iter().filter(is_its).collect();
-            examine(&computing, binding, &vnodes, &mut findings).await;
-            if options.probe {
-                findings.add(
-                    binding.name(),
-                    "probe",
-                    probe::run(&computing, &vnodes, namespace, &options.probe_image).await,
-                );
+    match subject {
+        Subject::Pod(name) => check_pod(&computing, &bindings, &vnodes, namespace, &name, &mut findings).await?,
+        Subject::Node(name) => check_node(&computing, &bindings, &vnodes, &name, &mut findings).await?,
+        Subject::Installation => {
+            if let Err(error) = check_servers(&computing, &bindings, &mut findings).await {
+                findings.add(COMPUTING_CLUSTER, "manager", Err(error));
+            }
+            for binding in &bindings {
+                let vnodes: Vec<_> = vnodes.iter().filter(|vnode| belongs_to(vnode, binding)).collect();
+                check_binding(&computing, binding, &vnodes, &mut findings).await;
+                if options.probe {
+                    let outcome = probe::run(&computing, &vnodes, namespace, &options.probe_image).await;
+                    findings.add(binding.name(), "probe", outcome);
+                }
             }
         }
     }
     options.output.print(&findings, || findings.render())?;
-    Ok(u8::from(findings.findings.iter().any(|line| line.level == Level::Error)).into())
+    Ok(u8::from(findings.has_error()).into())
 }
 
-async fn manager(computing: &Cluster, bindings: usize) -> anyhow::Result<Finding> {
-    let managers = computing.list::<Deployment>("", "control-plane=kubeocean-manager").await?;
-    Ok(match managers.first().map(|manager| manager.data["status"]["readyReplicas"].as_u64().unwrap_or(0)) {
+/// Checks that the manager runs, and that each server's ServiceAccount has its permissions.
+async fn check_servers(computing: &Cluster, bindings: &[Binding], findings: &mut Findings) -> anyhow::Result<()> {
+    let managers = computing.list_typed::<Deployment>("", "control-plane=kubeocean-manager").await?;
+    findings.add(COMPUTING_CLUSTER, "manager", Ok(manager_health(managers.first(), bindings.len())));
+
+    let of_bindings = computing.list_typed::<Deployment>("", label::BINDING_UID).await?;
+    let of_bindings = of_bindings.iter().filter_map(|deployment| {
+        let labels = deployment.labels();
+        bindings.iter().find(|binding| labels.get(label::BINDING_UID).is_some_and(|uid| uid == binding.uid()))?;
+        Some((Component::of_binding(labels.get(label::COMPONENT)?)?, deployment))
+    });
+    let servers = managers.iter().map(|manager| (Component::Manager, manager)).chain(of_bindings);
+    // The bindings share their ServiceAccounts, so each is checked once.
+    let accounts: BTreeSet<_> =
+        servers.filter_map(|(component, deployment)| Some((component, ServiceAccount::of(deployment)?))).collect();
+    for (component, account) in accounts {
+        findings.add(COMPUTING_CLUSTER, component.check_name(), rbac::check(computing, component, &account).await);
+    }
+    Ok(())
+}
+
+fn manager_health(manager: Option<&Deployment>, bindings: usize) -> Finding {
+    match manager.map(|manager| manager.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0)) {
         None => (Level::Error, "kubeocean is not installed here: run `kubeocean bind`, or check --context".to_owned()),
         Some(0) => (
             Level::Error,
@@ -153,75 +149,151 @@ async fn manager(computing: &Cluster, bindings: usize) -> anyhow::Result<Finding
             (Level::Warning, "it runs, but there is no ClusterBinding: run `kubeocean bind`".to_owned())
         }
         Some(ready) => (Level::Ok, format!("{ready} ready")),
-    })
-}
-
-async fn connect(credential: &Credential) -> anyhow::Result<Cluster> {
-    Ok(Cluster { client: credential.connect().await?, server: credential.server().to_owned(), tls_server_name: None })
-}
-
-/// The worker is asked with the binding's own credential, so that this sees what the syncer sees.
-async fn examine(computing: &Cluster, binding: &Binding, vnodes: &[&Value], findings: &mut Findings) {
-    let (name, object) = (binding.name(), json!(binding.0));
-    for (check, type_, otherwise) in [
-        ("binding", "Ready", Level::Error),
-        ("proxier certificate", "ServingCertificate", Level::Warning),
-        ("kubelet certificates", "KubeletsVerified", Level::Warning),
-    ] {
-        let found = condition(&object, type_);
-        let level = if found["status"] == "True" { Level::Ok } else { otherwise };
-        if let Some(message) = found["message"].as_str().or((type_ == "Ready").then_some("no manager has seen it")) {
-            findings.add(name, check, Ok((level, message.to_owned())));
-        }
     }
+}
+
+/// Connects with the binding's own credential, so that `doctor` sees what the syncer sees.
+async fn connect_to_worker(computing: &Cluster, binding: &Binding) -> anyhow::Result<(Cluster, Credential)> {
+    let credential = Credential::from_secret(&computing.client, &binding.0.spec.secret_ref).await?;
+    let (client, server) = (credential.connect().await?, credential.server().to_owned());
+    Ok((Cluster { client, server, tls_server_name: None }, credential))
+}
+
+async fn check_binding(computing: &Cluster, binding: &Binding, vnodes: &[&Node], findings: &mut Findings) {
+    let (name, now) = (binding.name(), Timestamp::now());
+    report_conditions(binding, findings);
     findings.add(name, "proxier", network::proxier(computing, vnodes).await);
-    let stored = async {
-        let credential = Credential::from_secret(&computing.client, &binding.0.spec.secret_ref).await?;
-        anyhow::Ok((connect(&credential).await?, credential))
+
+    let objects = vnodes.iter().map(|vnode| (Role::Vnode, &vnode.metadata));
+    let objects = objects.chain([(Role::Binding, &binding.0.metadata)]);
+    let blocked: Vec<_> = objects.filter_map(|(role, metadata)| BlockedDeletion::of(role, metadata, now)).collect();
+    report_blocked(name, &blocked, findings);
+
+    let worker = async {
+        let (worker, credential) = connect_to_worker(computing, binding).await?;
+        findings.add(name, "credential", Ok(credential::expiry(credential::expires(&credential), now)));
+        findings.add(name, "versions", Ok(network::versions(computing, &worker).await?));
+        anyhow::Ok(worker)
     };
-    let (worker, credential) = match stored.await {
-        Ok(connected) => connected,
-        Err(error) => return findings.add(name, "worker", Err(error)),
-    };
-    findings.add(name, "credential", Ok(credential::expiry(credential::expires(&credential), Timestamp::now())));
-    let versions = match network::versions(computing, &worker).await {
-        Ok(versions) => versions,
+    let worker = match worker.await {
+        Ok(worker) => worker,
         Err(error) => return findings.add(name, "worker", Err(error)),
     };
     let mount = binding.0.spec.mount_namespace();
-    findings.add(name, "versions", Ok(versions));
     findings.add(name, "permissions", credential::missing(&worker, mount).await);
     findings.add(name, "least privilege", credential::excessive(&worker, mount).await);
     findings.add(name, "pod ranges", network::pod_ranges(computing, &worker).await);
     findings.add(name, "Service ranges", network::service_ranges(computing, &worker, mount).await);
+    match finalizers::in_worker(&worker, binding, now).await {
+        Ok(in_worker) if in_worker.is_empty() && blocked.is_empty() => {
+            findings.add(name, FINALIZERS, Ok((Level::Ok, "no deletion waits for one".to_owned())))
+        }
+        Ok(in_worker) => report_blocked(name, &in_worker, findings),
+        Err(error) => findings.add(name, FINALIZERS, Err(error)),
+    }
 }
 
-async fn explain_node(
+fn report_conditions(binding: &Binding, findings: &mut Findings) {
+    if conditions::find(binding, conditions::READY).is_none() {
+        let why = conditions::why_not_ready(binding).unwrap_or_default();
+        findings.add(binding.name(), "binding", Ok((Level::Error, why.to_owned())));
+    }
+    for (check, type_, level_if_false) in [
+        ("binding", conditions::READY, Level::Error),
+        ("syncer caches", CACHES_SYNCED, Level::Error),
+        ("cleanup", CLEANED_UP, Level::Error),
+        ("proxier certificate", "ServingCertificate", Level::Warning),
+        ("kubelet certificates", "KubeletsVerified", Level::Warning),
+    ] {
+        if let Some(condition) = conditions::find(binding, type_) {
+            let level = if condition.status == "True" { Level::Ok } else { level_if_false };
+            findings.add(binding.name(), check, Ok((level, condition.message.clone())));
+        }
+    }
+}
+
+fn report_blocked(subject: &str, blocked: &[BlockedDeletion], findings: &mut Findings) {
+    for deletion in blocked {
+        findings.add(subject, FINALIZERS, Ok(deletion.finding()));
+    }
+}
+
+async fn check_pod(
     computing: &Cluster,
     bindings: &[Binding],
+    vnodes: &[Node],
+    namespace: &str,
     name: &str,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
-    let vnode =
-        computing.get::<Node>("", name).await?.map(|vnode| as_json(&vnode)["metadata"].take()).unwrap_or_default();
-    let name = vnode["annotations"][kubeocean_api::keys::annotation::NODE_NAME].as_str().unwrap_or(name);
-    for binding in bindings {
-        let look = async {
-            let worker =
-                connect(&Credential::from_secret(&computing.client, &binding.0.spec.secret_ref).await?).await?;
-            let nodes = worker.list::<Node>("", "").await?;
-            let Some(node) = nodes.iter().find(|node| node.metadata.name.as_deref() == Some(name)) else {
-                return Ok(None);
-            };
-            let policies: Vec<_> = worker.list::<ResourceLeasingPolicy>("", "").await?.iter().map(as_json).collect();
-            let has_anchor = worker.anchor(binding.0.spec.mount_namespace()).await?.is_some();
-            anyhow::Ok(explain::node(binding, node, &policies, has_anchor, Timestamp::now()))
-        };
-        if let Some(outcome) = look.await.transpose() {
-            findings.add(&format!("{name} of {}", binding.name()), "node", outcome);
+    let object = computing.get::<Pod>(namespace, name).await?;
+    let object = object.with_context(|| format!("there is no pod {name} in {namespace}: try --namespace"))?;
+    let (subject, now, pod) = (format!("{namespace}/{name}"), Timestamp::now(), object.clone().try_parse::<Pod>()?);
+    findings.add(&subject, "pod", Ok(pod::explain(&pod, vnodes)));
+    report_blocked(&subject, BlockedDeletion::of(Role::VirtualPod, &pod.metadata, now).as_slice(), findings);
+
+    let Some(vnode) = pod::vnode_of(&pod, vnodes) else { return Ok(()) };
+    report_blocked(&subject, BlockedDeletion::of(Role::Vnode, &vnode.metadata, now).as_slice(), findings);
+    let binding = bindings.iter().find(|binding| belongs_to(vnode, binding));
+    let (Some(binding), Some(pod)) = (binding, VirtualPod::read(object.metadata, object.data)) else { return Ok(()) };
+    if let Some(cause) = conditions::failure(binding, CACHES_SYNCED) {
+        findings.add(&subject, "syncer caches", Ok((Level::Error, cause.to_owned())));
+    }
+    let in_worker =
+        async { finalizers::in_worker(&connect_to_worker(computing, binding).await?.0, binding, now).await };
+    match in_worker.await {
+        Ok(mut blocked) => {
+            blocked.retain(|deletion| deletion.affects(&pod, binding.uid()));
+            report_blocked(&subject, &blocked, findings);
         }
+        Err(error) => findings.add(&subject, FINALIZERS, Err(error)),
+    }
+    Ok(())
+}
+
+/// `name` is that of a worker node, or of its vnode.
+async fn check_node(
+    computing: &Cluster,
+    bindings: &[Binding],
+    vnodes: &[Node],
+    name: &str,
+    findings: &mut Findings,
+) -> anyhow::Result<()> {
+    fn worker_node_name(vnode: &Node) -> Option<&str> {
+        vnode.annotations().get(annotation::NODE_NAME).map(String::as_str)
+    }
+    let name = vnodes.iter().find(|vnode| vnode.name_any() == name).and_then(worker_node_name).unwrap_or(name);
+    for binding in bindings {
+        let (subject, now) = (format!("{name} of {}", binding.name()), Timestamp::now());
+        let vnode = vnodes.iter().find(|vnode| belongs_to(vnode, binding) && worker_node_name(vnode) == Some(name));
+        let snapshot =
+            async { NodeSnapshot::read(&connect_to_worker(computing, binding).await?.0, binding, name).await };
+        if let Some(snapshot) = snapshot.await.transpose() {
+            findings.add(&subject, "node", snapshot.map(|snapshot| snapshot.explain(binding, vnode, now)));
+        }
+        let blocked = vnode.and_then(|vnode| BlockedDeletion::of(Role::Vnode, &vnode.metadata, now));
+        report_blocked(&subject, blocked.as_slice(), findings);
     }
     let names: Vec<_> = bindings.iter().map(Binding::name).collect();
-    ensure!(!findings.findings.is_empty(), "no bound worker has a node {name}. The bindings are: {}", names.join(", "));
+    ensure!(!findings.is_empty(), "no bound worker has a node {name}. The bindings are: {}", names.join(", "));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::binding;
+
+    #[test]
+    fn a_false_condition_of_the_syncer_is_an_error_although_the_binding_is_ready() {
+        for (type_, holds, line) in [
+            (CACHES_SYNCED, false, "syncer caches: the message"),
+            (CACHES_SYNCED, true, "syncer caches: the message"),
+            (CLEANED_UP, false, "cleanup: the message"),
+        ] {
+            let mut findings = Findings::default();
+            report_conditions(&binding(&[("Ready", true, ""), (type_, holds, "the message")]), &mut findings);
+            assert_eq!((findings.has_error(), findings.render().contains(line)), (!holds, true), "{type_}");
+        }
+    }
 }

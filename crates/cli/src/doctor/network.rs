@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use ipnet::IpNet;
-use k8s_openapi::api::core::v1::{Node, Service};
-use kube::{Api, api::PostParams};
+use k8s_openapi::{
+    api::core::v1::{Node, Service},
+    apimachinery::pkg::version::Info,
+};
+use kube::{Api, ResourceExt, api::PostParams};
 use kubeocean_api::names::API_MIRROR;
 use kubeocean_runtime::objects::describe;
-use kubeocean_translate::json;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::timeout;
 
 use super::{Finding, Level};
@@ -17,11 +19,11 @@ use crate::cluster::Cluster;
 
 /// The minor versions of Kubernetes 1 that the tests run on.
 const TESTED: std::ops::RangeInclusive<u32> = 29..=34;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 async fn fetch(cluster: &Cluster, path: &str) -> anyhow::Result<String> {
     let call = cluster.client.request_text(http::Request::get(path).body(Vec::new())?);
-    timeout(PATIENCE, call).await.context("no answer within 10 s")?.map_err(|error| anyhow!(describe(&error)))
+    timeout(TIMEOUT, call).await.context("no answer within 10 s")?.map_err(|error| anyhow!(describe(&error)))
 }
 
 pub async fn versions(computing: &Cluster, worker: &Cluster) -> anyhow::Result<Finding> {
@@ -29,12 +31,8 @@ pub async fn versions(computing: &Cluster, worker: &Cluster) -> anyhow::Result<F
         let version = fetch(cluster, "/version")
             .await
             .with_context(|| format!("cannot ask {} from this machine", cluster.server))?;
-        let version: Value = serde_json::from_str(&version)?;
-        json::text(&version["gitVersion"])
-            .split('.')
-            .nth(1)
-            .and_then(|minor| minor.parse().ok())
-            .context("it gives no version")
+        let version: Info = serde_json::from_str(&version)?;
+        version.git_version.split('.').nth(1).and_then(|minor| minor.parse().ok()).context("it gives no version")
     };
     Ok(skew(minor(computing).await?, minor(worker).await?))
 }
@@ -50,9 +48,9 @@ fn skew(computing: u32, worker: u32) -> Finding {
     }
 }
 
-pub async fn proxier(computing: &Cluster, vnodes: &[&Value]) -> anyhow::Result<Finding> {
+pub async fn proxier(computing: &Cluster, vnodes: &[&Node]) -> anyhow::Result<Finding> {
     let vnode = vnodes.first().context("there is no vnode. `kubeocean doctor node/NAME` says why")?;
-    let name = json::text(&vnode["metadata"]["name"]);
+    let name = vnode.name_any();
     Ok(match fetch(computing, &format!("/api/v1/nodes/{name}/proxy/healthz")).await {
         Ok(_) => (Level::Ok, format!("the API server reaches it for {name}")),
         Err(error) if error.to_string().contains("is forbidden") => return Err(error),
@@ -65,9 +63,9 @@ pub async fn proxier(computing: &Cluster, vnodes: &[&Value]) -> anyhow::Result<F
 
 pub async fn pod_ranges(computing: &Cluster, worker: &Cluster) -> anyhow::Result<Finding> {
     let ranges = async |cluster: &Cluster| {
-        let nodes = cluster.list::<Node>("", "").await?;
-        let texts = nodes.iter().flat_map(|node| json::items(&node.data["spec"]["podCIDRs"]));
-        anyhow::Ok(texts.filter_map(|range| json::text(range).parse().ok()).collect::<Vec<IpNet>>())
+        let nodes = cluster.list_typed::<Node>("", "").await?;
+        let texts = nodes.iter().flat_map(|node| &node.spec).flat_map(|spec| spec.pod_cidrs.iter().flatten());
+        anyhow::Ok(texts.filter_map(|range| range.parse().ok()).collect::<Vec<IpNet>>())
     };
     let (own, theirs) = (ranges(computing).await?, ranges(worker).await?);
     let overlapping = |own: &IpNet| {
@@ -84,11 +82,12 @@ pub async fn pod_ranges(computing: &Cluster, worker: &Cluster) -> anyhow::Result
     })
 }
 
-/// No version of Kubernetes shows its range in the same way, but each says whether it could give out an address.
+/// Tries one of the worker's addresses in a dry run, since not every version of Kubernetes shows its Service range.
 pub async fn service_ranges(computing: &Cluster, worker: &Cluster, mount_namespace: &str) -> anyhow::Result<Finding> {
-    let services = worker.list::<Service>(mount_namespace, "").await?;
+    let services = worker.list_typed::<Service>(mount_namespace, "").await?;
     let mirror = services.iter().find(|service| service.metadata.name.as_deref() == Some(API_MIRROR));
-    let address = json::text(&mirror.context("the worker chart's Services are missing")?.data["spec"]["clusterIP"]);
+    let address = mirror.and_then(|mirror| mirror.spec.as_ref()?.cluster_ip.as_deref());
+    let address = address.context("the worker chart's Services are missing")?;
     let trial = json!({ "metadata": { "generateName": "kubeocean-doctor-" }, "spec": { "clusterIP": address, "ports": [{ "port": 1 }] } });
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
     let answer = Api::<Service>::default_namespaced(computing.client.clone())

@@ -1,41 +1,39 @@
-//! A pod on a vnode that tries the way back to the computing cluster.
+//! Runs a pod on a vnode, to test that it reaches the computing cluster's API server and DNS.
 
 use std::time::Duration;
 
 use anyhow::Context;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use kubeocean_api::keys::taint;
 use kubeocean_runtime::DeleteParams;
-use kubeocean_translate::json;
 use serde_json::{Value, json};
 
-use super::{Finding, Level, explain};
+use super::{Finding, Level, pod};
 use crate::{
-    cluster::{Cluster, as_json, wait_for},
-    status::state_of,
+    cluster::{Cluster, wait_for},
+    vnode::VnodeState,
 };
 
-const PATIENCE: Duration = Duration::from_secs(120);
-/// It answers by its exit code, which arrives even where logs don't: 64, plus 1 without the API and 2 without DNS.
+const TIMEOUT: Duration = Duration::from_secs(120);
+/// The script answers by its exit code, since logs may be broken: 64, plus 1 without the API and 2 without DNS.
 const SCRIPT: &str = r#"result=64
 nc -w 5 "$KUBERNETES_SERVICE_HOST" "$KUBERNETES_SERVICE_PORT" </dev/null || result=$((result + 1))
 nslookup -type=a "kubernetes.default.$(awk '/^search/ { print $3 }' /etc/resolv.conf)." || result=$((result + 2))
 exit $result"#;
 
-pub async fn run(computing: &Cluster, vnodes: &[&Value], namespace: &str, image: &str) -> anyhow::Result<Finding> {
-    let vnode = vnodes.iter().find(|vnode| state_of(vnode) == "Open").context("no vnode is open")?;
-    let (vnode_name, pods) = (json::text(&vnode["metadata"]["name"]), computing.objects::<Pod>(namespace));
-    let pod = pods.create(&manifest(vnode_name, image)).await?;
-    let look = async || {
-        let now = as_json(&pods.get(&pod.name_any()).await?.context("the probe pod was deleted")?);
-        let code = now["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"].as_i64();
-        let why = explain::pod(&now, &[(*vnode).clone()]).1;
-        anyhow::ensure!(code.is_some() || now["status"]["phase"] != "Failed", why);
+pub async fn run(computing: &Cluster, vnodes: &[&Node], namespace: &str, image: &str) -> anyhow::Result<Finding> {
+    let vnode = *vnodes.iter().find(|vnode| VnodeState::of(vnode) == VnodeState::Open).context("no vnode is open")?;
+    let (vnode_name, pods) = (vnode.name_any(), computing.objects::<Pod>(namespace));
+    let created = pods.create(&manifest(&vnode_name, image)).await?;
+    let poll = async || {
+        let probe: Pod = pods.get(&created.name_any()).await?.context("the probe pod was deleted")?.try_parse()?;
+        let (code, (_, why)) = (exit_code(&probe), pod::explain(&probe, std::slice::from_ref(vnode)));
+        anyhow::ensure!(code.is_some() || pod::phase(&probe) != Some("Failed"), why);
         Ok(code.ok_or(why))
     };
-    let code = wait_for("the probe pod", PATIENCE, look).await;
-    pods.delete(&pod.name_any(), &pod.uid().unwrap_or_default(), DeleteParams::default()).await?;
+    let code = wait_for("the probe pod", TIMEOUT, poll).await;
+    pods.delete(&created.name_any(), &created.uid().unwrap_or_default(), DeleteParams::default()).await?;
     let unreachable = match code {
         Ok(64) => return Ok((Level::Ok, format!("a pod on {vnode_name} reaches this cluster's API server and DNS"))),
         Ok(65) => "API server",
@@ -48,14 +46,19 @@ pub async fn run(computing: &Cluster, vnodes: &[&Value], namespace: &str, image:
     Ok((Level::Error, format!("a pod on {vnode_name} cannot reach this cluster's {unreachable}: {advice}")))
 }
 
-/// It passes the strictest Pod Security level, and `enforceLimits`.
+fn exit_code(probe: &Pod) -> Option<i32> {
+    let container = probe.status.as_ref()?.container_statuses.as_ref()?.first()?;
+    Some(container.state.as_ref()?.terminated.as_ref()?.exit_code)
+}
+
+/// The probe pod, which passes the strictest Pod Security level, and `enforceLimits`.
 fn manifest(vnode: &str, image: &str) -> Value {
     let resources = json!({ "cpu": "100m", "memory": "16Mi" });
     json!({
         "metadata": { "generateName": "kubeocean-doctor-" },
         "spec": {
             "nodeName": vnode, "restartPolicy": "Never", "automountServiceAccountToken": false,
-            "activeDeadlineSeconds": PATIENCE.as_secs(), "terminationGracePeriodSeconds": 1,
+            "activeDeadlineSeconds": TIMEOUT.as_secs(), "terminationGracePeriodSeconds": 1,
             "tolerations": [{ "key": taint::VNODE, "operator": "Exists" }],
             "securityContext": { "runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": { "type": "RuntimeDefault" } },
             "containers": [{

@@ -1,4 +1,4 @@
-//! The patches that take the Go kubeocean's marks off an object.
+//! The patches that remove the Go kubeocean's labels, annotations and finalizers from an object.
 
 use base64::prelude::*;
 use kube::ResourceExt;
@@ -17,35 +17,35 @@ pub fn synced_by(cluster_id: &str) -> String {
     format!("{SYNCED_BY}{cluster_id}")
 }
 
-/// `None` when the object has none of them.
-pub fn without(object: &Object, labels: &[&str], annotations: &[&str], finalizer: &str) -> Option<Value> {
+/// The patch that removes these labels and annotations and this finalizer. `None` when the object has none of them.
+pub fn removal_patch(object: &Object, labels: &[&str], annotations: &[&str], finalizer: &str) -> Option<Value> {
     let mut next = object.metadata.clone();
     next.labels.iter_mut().for_each(|present| present.retain(|key, _| !labels.contains(&key.as_str())));
     next.annotations.iter_mut().for_each(|present| present.retain(|key, _| !annotations.contains(&key.as_str())));
     next.finalizers.iter_mut().for_each(|present| present.retain(|name| name != finalizer));
     let mut metadata = json::merge_patch(&json!(object.metadata), &json!(next))?;
-    // A list is replaced whole, so it must be the one that was read.
+    // A merge patch replaces the whole list of finalizers, so it must fail if they have changed since the read.
     if metadata.get("finalizers").is_some() {
         metadata["resourceVersion"] = json!(object.metadata.resource_version);
     }
     Some(json!({ "metadata": metadata }))
 }
 
-/// A user's ConfigMap, Secret, claim or volume. The marks that all bindings share go with the last of them.
-pub fn off_source(source: &Object, cluster_id: &str) -> Option<Value> {
+/// Cleans a user's ConfigMap, Secret, claim or volume. The keys that bindings share go with the last binding.
+pub fn source_patch(source: &Object, cluster_id: &str) -> Option<Value> {
     let (own, deleting) = (synced_by(cluster_id), format!("{PREFIX}deleting-{cluster_id}"));
     let (mut labels, mut annotations) = (vec![own.as_str()], vec![deleting.as_str()]);
     if !source.labels().keys().any(|key| key.starts_with(SYNCED_BY) && *key != own) {
         labels.extend([label::MANAGED_BY, "kubeocean.io/used-by-pv"]);
         annotations.extend(["kubeocean.io/physical-name", "kubeocean.io/physical-namespace"]);
     }
-    without(source, &labels, &annotations, &format!("{PREFIX}finalizer-{cluster_id}"))
+    removal_patch(source, &labels, &annotations, &format!("{PREFIX}finalizer-{cluster_id}"))
 }
 
-/// Also the annotations that were copied from the worker node, with which both clusters would attach the same disks.
-pub fn off_vnode(vnode: &Object) -> Option<Value> {
+/// Cleans a vnode. The worker node's annotations go too, or both clusters would attach the same disks.
+pub fn vnode_patch(vnode: &Object) -> Option<Value> {
     let expected = vnode.annotations().get(EXPECTED_METADATA).and_then(|text| BASE64_STANDARD.decode(text).ok());
     let expected: Value = expected.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
     let copied = expected["annotations"].as_object().into_iter().flatten().map(|(key, _)| key.as_str());
-    without(vnode, &[], &copied.filter(|key| !key.starts_with(PREFIX)).chain(BOOKKEEPING).collect::<Vec<_>>(), "")
+    removal_patch(vnode, &[], &copied.filter(|key| !key.starts_with(PREFIX)).chain(BOOKKEEPING).collect::<Vec<_>>(), "")
 }

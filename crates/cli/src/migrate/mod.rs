@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kubeocean_api::{ResourceLeasingPolicy, keys::label, names::MOUNT_NAMESPACE};
 
 use crate::{
-    cluster::{Target, WorkerTarget, as_json},
+    cluster::{Target, WorkerTarget},
     output::{confirm, plain, say},
 };
 
@@ -35,8 +35,8 @@ pub struct Options {
     worker: WorkerTarget,
 }
 
-/// The label selector of what the Go kubeocean made, and we have not taken over yet.
-fn of_the_go_one() -> String {
+/// Selects the objects that the Go kubeocean made and that have not been taken over yet.
+fn legacy_selector() -> String {
     format!("{}={},!{}", label::MANAGED_BY, label::KUBEOCEAN, label::BINDING_UID)
 }
 
@@ -57,16 +57,16 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             "Upgrade the worker chart with --set namespace.name={mount}, or Helm deletes that namespace with all its pods."
         ));
     }
-    let policies: Vec<_> = worker.list::<ResourceLeasingPolicy>("", "").await?.iter().map(as_json).collect();
-    let pods = takeover::pairs(&computing, &binding, worker.list::<Pod>(mount, &of_the_go_one()).await?).await?;
+    let policies = worker.list::<ResourceLeasingPolicy>("", "").await?;
+    let pods = takeover::pair_pods(&computing, &binding, worker.list::<Pod>(mount, &legacy_selector()).await?).await?;
 
     let allows_storage = anchor.as_ref().is_some_and(|anchor| anchor.allows_storage);
     let refused = pods.iter().filter_map(|(_, pod)| {
         let why = review::refusal(pod.as_ref()?, allows_storage)?;
         Some(format!("{}: {why}", pod.as_ref()?.id.key()))
     });
-    section("The lease would change", "The leases stay as they are.", review::lease_changes(&binding, &policies));
-    section(
+    print_list("The lease would change", "The leases stay as they are.", review::lease_changes(&binding, &policies));
+    print_list(
         "These pods run on, but a new one like them would be refused",
         "No running pod would be refused.",
         refused.collect(),
@@ -85,7 +85,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn section(title: &str, otherwise: &str, lines: Vec<String>) {
+fn print_list(title: &str, otherwise: &str, lines: Vec<String>) {
     let list: String = lines.iter().map(|line| format!("\n  {}", plain(line))).collect();
     say(&if lines.is_empty() { otherwise.to_owned() } else { format!("{title}:{list}") });
 }

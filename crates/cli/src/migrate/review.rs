@@ -1,13 +1,22 @@
-//! Where this kubeocean would decide otherwise than the Go one.
+//! Finds the leases and pods that this kubeocean would treat differently from the Go one.
 
-use kubeocean_api::names::PRIORITY_CLASS;
-use kubeocean_leasing::{Quantity, policy::Policy};
-use kubeocean_runtime::Binding;
+use std::collections::HashMap;
+
+use kube::ResourceExt;
+use kubeocean_api::{
+    names::PRIORITY_CLASS,
+    policy::{Amount, PolicySpec},
+};
+use kubeocean_leasing::{
+    Quantity,
+    policy::{Policy, Ranking},
+};
+use kubeocean_runtime::{Binding, Object};
 use kubeocean_translate::{
     json,
     pod::{VirtualPod, references},
 };
-use serde_json::Value;
+use serde::Deserialize;
 
 /// What the Pod Security level `baseline` lets a container add.
 const BASELINE_CAPABILITIES: [&str; 13] = [
@@ -26,33 +35,20 @@ const BASELINE_CAPABILITIES: [&str; 13] = [
     "SYS_CHROOT",
 ];
 
-pub fn lease_changes(binding: &Binding, policies: &[Value]) -> Vec<String> {
-    let mut ours: Vec<_> = policies.iter().filter(|policy| policy["spec"]["cluster"] == binding.name()).collect();
-    ours.sort_by_key(|policy| ["creationTimestamp", "name"].map(|field| json::text(&policy["metadata"][field])));
+/// One line for each way in which the worker's policies would lend differently.
+pub fn lease_changes(binding: &Binding, stored: &[Object]) -> Vec<String> {
+    let specs: HashMap<_, _> = stored.iter().map(|policy| (policy.name_any(), &policy.data["spec"])).collect();
+    let policies = stored.iter().map(|policy| Policy::from_object(&policy.metadata, &policy.data["spec"]));
+    let policies: Vec<_> = policies.collect();
+    let ranked: Vec<_> = Ranking::for_binding(&policies, binding.name()).iter().collect();
     let mut changes = Vec::new();
-    for (index, policy) in ours.iter().enumerate() {
-        let (name, spec) = (json::text(&policy["metadata"]["name"]), &policy["spec"]);
-        let mut note = |change: &str| changes.push(format!("{name}: {change}"));
-        if json::items(&spec["timeWindows"]).next().is_some() && spec["timeZone"].is_null() {
-            note("its windows will be in UTC, not in the zone of the syncer's host. Set spec.timeZone");
+    for (rank, policy) in ranked.iter().enumerate() {
+        let spec = specs.get(&policy.name).and_then(|spec| PolicySpec::deserialize(*spec).ok());
+        let mut found = spec.map(|spec| changed_meanings(&spec, rank == 0 && ranked.len() > 1)).unwrap_or_default();
+        if let Err(invalid) = &policy.terms {
+            found.push(format!("it will fail, and close its vnodes: {invalid}"));
         }
-        for limit in json::items(&spec["resourceLimits"]) {
-            let is_zero = |value: &Value| *value == 0 || json::text(value).parse() == Ok(Quantity::ZERO);
-            for field in ["quantity", "percent"].into_iter().filter(|field| is_zero(&limit[field])) {
-                note(&format!(
-                    "{field} 0 of {} will lend nothing, where it meant no cap. Remove it",
-                    json::text(&limit["resource"])
-                ));
-            }
-        }
-        if index == 0 && ours.len() > 1 && spec["scope"].is_null() {
-            note(
-                "as the oldest of several, it alone will take effect. Set spec.scope: Node to go on choosing node by node",
-            );
-        }
-        if let Err(invalid) = Policy::read(name, jiff::Timestamp::MIN, spec).terms {
-            note(&format!("it will fail, and close its vnodes: {invalid}"));
-        }
+        changes.extend(found.iter().map(|change| format!("{}: {change}", policy.name)));
     }
     let class = binding.0.spec.priority_class();
     if class != PRIORITY_CLASS {
@@ -64,7 +60,30 @@ pub fn lease_changes(binding: &Binding, policies: &[Value]) -> Vec<String> {
     changes
 }
 
-/// By the worker chart's default fences. It knows the common breaches of Pod Security, not all.
+/// The fields of a policy that the Go kubeocean read differently.
+fn changed_meanings(spec: &PolicySpec, is_oldest_of_several: bool) -> Vec<String> {
+    let mut changes = Vec::new();
+    if !spec.time_windows.is_empty() && spec.time_zone.is_none() {
+        changes.push("its windows will be in UTC, not in the zone of the syncer's host. Set spec.timeZone".to_owned());
+    }
+    let is_zero =
+        |Amount(amount): &Amount| amount.as_f64() == Some(0.0) || json::text(amount).parse() == Ok(Quantity::ZERO);
+    for limit in &spec.resource_limits {
+        let fields =
+            [("quantity", limit.quantity.as_ref().is_some_and(is_zero)), ("percent", limit.percent == Some(0))];
+        for (field, _) in fields.into_iter().filter(|(_, is_zero)| *is_zero) {
+            changes
+                .push(format!("{field} 0 of {} will lend nothing, where it meant no cap. Remove it", limit.resource));
+        }
+    }
+    if is_oldest_of_several && spec.scope.is_none() {
+        let advice = "Set spec.scope: Node to go on choosing node by node";
+        changes.push(format!("as the oldest of several, it alone will take effect. {advice}"));
+    }
+    changes
+}
+
+/// Why the worker chart's defaults would refuse a pod like this one. Only the common Pod Security violations are known.
 pub fn refusal(pod: &VirtualPod, allows_storage: bool) -> Option<String> {
     let spec = &pod.spec;
     if let Err(refusal) = references::rename(&pod.id, &mut spec.clone(), allows_storage) {
@@ -73,7 +92,7 @@ pub fn refusal(pod: &VirtualPod, allows_storage: bool) -> Option<String> {
     let containers = || ["initContainers", "containers"].into_iter().flat_map(|list| json::items(&spec[list]));
     let mut added =
         containers().flat_map(|container| json::items(&container["securityContext"]["capabilities"]["add"]));
-    let breaches = [
+    let violations = [
         ("host namespaces", ["hostNetwork", "hostPID", "hostIPC"].iter().any(|field| spec[field] == true)),
         ("hostPath volumes", json::items(&spec["volumes"]).any(|volume| volume["hostPath"].is_object())),
         ("privileged containers", containers().any(|container| container["securityContext"]["privileged"] == true)),
@@ -85,7 +104,37 @@ pub fn refusal(pod: &VirtualPod, allows_storage: bool) -> Option<String> {
         ),
         ("added capabilities", added.any(|name| !BASELINE_CAPABILITIES.contains(&json::text(name)))),
     ];
-    let found: Vec<_> = breaches.iter().filter(|(_, is_so)| *is_so).map(|(what, _)| *what).collect();
+    let found: Vec<_> = violations.iter().filter(|(_, applies)| *applies).map(|(what, _)| *what).collect();
     (!found.is_empty())
         .then(|| format!("{} need the worker chart's namespace.podSecurity=privileged", found.join(" and ")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{NOW, binding, yaml};
+
+    #[test]
+    fn warns_only_about_the_policies_that_will_count() {
+        let deleted = format!("deletionTimestamp: {NOW}");
+        let zeros = "cluster: b, resourceLimits: [{resource: cpu, quantity: '0'}, {resource: pods, percent: 0}]";
+        for (policies, expected) in [
+            (vec![("", "cluster: b")], vec![]),
+            (vec![("", "cluster: b"), ("", "cluster: ' b'")], vec!["p0: as the oldest of several"]),
+            (vec![("", "cluster: b, scope: Node"), ("", "cluster: b")], vec![]),
+            (vec![(&deleted, zeros), ("", "cluster: b")], vec![]),
+            (vec![("", "cluster: other, timeZone: Mars"), ("", "cluster: b")], vec![]),
+            (vec![("", zeros)], vec!["p0: quantity 0 of cpu", "p0: percent 0 of pods"]),
+            (vec![("", "cluster: b, timeWindows: [{start: '8:00'}]")], vec!["p0: its windows will be in UTC"]),
+            (vec![("", "cluster: b, timeWindows: 7")], vec!["p0: it will fail"]),
+        ] {
+            let policy = |(index, (metadata, spec))| {
+                yaml(&format!("{{metadata: {{name: p{index}, {metadata}}}, spec: {{{spec}}}}}"))
+            };
+            let stored: Vec<Object> = policies.into_iter().enumerate().map(policy).collect();
+            let changes = lease_changes(&binding(&[]), &stored);
+            assert_eq!(changes.len(), expected.len(), "{changes:?}");
+            assert!(changes.iter().zip(expected).all(|(change, start)| change.starts_with(start)), "{changes:?}");
+        }
+    }
 }

@@ -15,6 +15,7 @@ use kubeocean_api::{
     ResourceLeasingPolicy,
     keys::{annotation, label},
 };
+use kubeocean_leasing::policy::Policy;
 use kubeocean_runtime::{Binding, DeleteParams, Object};
 use kubeocean_translate::{
     Labels,
@@ -24,14 +25,14 @@ use kubeocean_translate::{
 };
 use serde_json::{Value, json};
 
-use super::{marks, of_the_go_one};
+use super::{legacy_selector, marks};
 use crate::{
     cluster::{Cluster, wait_for},
     output::progress,
 };
 
 /// Each of the binding's physical pods, with its virtual pod if that still exists.
-pub async fn pairs(
+pub async fn pair_pods(
     computing: &Cluster,
     binding: &Binding,
     physical: Vec<Object>,
@@ -43,7 +44,7 @@ pub async fn pairs(
     let mut pairs = Vec::new();
     for pod in physical {
         let annotated = |key| pod.annotations().get(key).map_or("", String::as_str);
-        // Otherwise we could not tell whose the copies are, and would remove those that the other one's pods need.
+        // Copies do not say which binding made them, so those that another binding's pods need would be removed.
         ensure!(
             annotated(annotation::VIRTUAL_NODE_NAME).starts_with(&prefix)
                 || annotated(annotation::VIRTUAL_NODE_NAME).is_empty(),
@@ -82,27 +83,34 @@ pub async fn run(computing: &Cluster, worker: &Cluster, binding: &Binding, clust
     adopt(computing, worker, binding, &anchor, cluster_domain).await?;
     progress("Removing the old marks and finalizers");
     patch_each::<Node>(worker, "", marks::POLICY_APPLIED, |node| {
-        marks::without(node, &[marks::POLICY_APPLIED], &[], "")
+        marks::removal_patch(node, &[marks::POLICY_APPLIED], &[], "")
     })
     .await?;
-    let off_policy = |policy: &Object| {
-        marks::without(policy, &[], &[], marks::POLICY_FINALIZER)
-            .filter(|_| policy.data["spec"]["cluster"] == binding.name())
+    let policy_patch = |policy: &Object| {
+        // A policy that is being deleted is cleaned too, since this finalizer is what holds it.
+        if Policy::from_object(&policy.metadata, &policy.data["spec"]).binding() != binding.name() {
+            return None;
+        }
+        marks::removal_patch(policy, &[], &[], marks::POLICY_FINALIZER)
     };
-    patch_each::<ResourceLeasingPolicy>(worker, "", "", off_policy).await?;
-    patch_each::<Node>(computing, "", &format!("{}={cluster_id}", label::CLUSTER_ID), marks::off_vnode).await?;
-    let off_pod = |pod: &Object| {
-        let is_its =
+    patch_each::<ResourceLeasingPolicy>(worker, "", "", policy_patch).await?;
+    patch_each::<Node>(computing, "", &format!("{}={cluster_id}", label::CLUSTER_ID), marks::vnode_patch).await?;
+    let pod_patch = |pod: &Object| {
+        let is_leased =
             pod.annotations().get(annotation::PHYSICAL_POD_NAMESPACE).is_some_and(|namespace| namespace == mount)
                 && json::text(&pod.data["spec"]["nodeName"]).starts_with(&names::vnode_prefix(cluster_id));
-        marks::without(pod, &[label::MANAGED_BY], &marks::BOOKKEEPING, "").filter(|_| is_its)
+        if !is_leased {
+            return None;
+        }
+        marks::removal_patch(pod, &[label::MANAGED_BY], &marks::BOOKKEEPING, "")
     };
-    patch_each::<Pod>(computing, "", label::MANAGED_BY, off_pod).await?;
-    let (synced, off_source) = (marks::synced_by(cluster_id), |source: &Object| marks::off_source(source, cluster_id));
-    patch_each::<ConfigMap>(computing, "", &synced, off_source).await?;
-    patch_each::<Secret>(computing, "", &synced, off_source).await?;
-    patch_each::<PersistentVolumeClaim>(computing, "", &synced, off_source).await?;
-    patch_each::<PersistentVolume>(computing, "", &synced, off_source).await?;
+    patch_each::<Pod>(computing, "", label::MANAGED_BY, pod_patch).await?;
+    let (synced, source_patch) =
+        (marks::synced_by(cluster_id), |source: &Object| marks::source_patch(source, cluster_id));
+    patch_each::<ConfigMap>(computing, "", &synced, source_patch).await?;
+    patch_each::<Secret>(computing, "", &synced, source_patch).await?;
+    patch_each::<PersistentVolumeClaim>(computing, "", &synced, source_patch).await?;
+    patch_each::<PersistentVolume>(computing, "", &synced, source_patch).await?;
 
     delete_each::<Service>(computing, &servers).await?;
     delete_each::<Deployment>(computing, &servers).await
@@ -110,13 +118,13 @@ pub async fn run(computing: &Cluster, worker: &Cluster, binding: &Binding, clust
 
 /// The manager's claim, made with the binding's own credential, proves that this is the binding's worker.
 async fn claimed_anchor(worker: &Cluster, binding: &Binding) -> anyhow::Result<Anchor> {
-    let look = async || {
+    let poll = async || {
         let anchor = worker.anchor(binding.0.spec.mount_namespace()).await?;
         let anchor = anchor.context("first upgrade the worker's chart: the mount namespace has no anchor")?;
         let why = "the manager has not claimed this worker: check --worker-context, and `kubectl get cb -o wide`";
         Ok(if anchor.serves(binding.uid()) { Ok(anchor) } else { Err(why.to_owned()) })
     };
-    wait_for("the manager", Duration::from_secs(120), look).await
+    wait_for("the manager", Duration::from_secs(120), poll).await
 }
 
 async fn adopt(
@@ -126,10 +134,10 @@ async fn adopt(
     anchor: &Anchor,
     cluster_domain: &str,
 ) -> anyhow::Result<()> {
-    let (mount, old) = (anchor.namespace.as_str(), of_the_go_one());
+    let (mount, old) = (anchor.namespace.as_str(), legacy_selector());
     let ours =
         |object: &Object| json!({ "metadata": anchor.dependent(&object.name_any(), Labels::new(), Labels::new()) });
-    for (physical, pod) in pairs(computing, binding, worker.list::<Pod>(mount, &old).await?).await? {
+    for (physical, pod) in pair_pods(computing, binding, worker.list::<Pod>(mount, &old).await?).await? {
         let pinned =
             &physical.data["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
         let node = physical.data["spec"]["nodeName"]
@@ -146,7 +154,7 @@ async fn adopt(
     }
     patch_each::<ConfigMap>(worker, mount, &old, |copy| Some(ours(copy))).await?;
     patch_each::<Secret>(worker, mount, &old, |copy| Some(ours(copy))).await?;
-    // We know a volume's copy by its claim, so it goes before the claim leaves this list.
+    // A volume's copy is found through its claim, so it is patched first: a patched claim is not listed again.
     for claim in worker.list::<PersistentVolumeClaim>(mount, &old).await? {
         let origin: Value = [annotation::VIRTUAL_NAMESPACE, annotation::VIRTUAL_NAME]
             .map(|key| (key, claim.annotations().get(key).cloned()))

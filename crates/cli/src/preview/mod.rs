@@ -2,22 +2,15 @@
 
 mod plan;
 mod text;
+mod worker;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use jiff::{Timestamp, Zoned, civil::DateTime, tz::TimeZone};
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kubeocean_api::ResourceLeasingPolicy;
-use serde_json::Value;
 
-use self::plan::{Preview, Worker};
-use crate::{
-    cluster::{Target, as_json},
-    input::File,
-    output::Output,
-    policy_file,
-};
+use self::{plan::Preview, worker::Worker};
+use crate::{cluster::Target, input::File, output::Output, policy_file};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -46,29 +39,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let files = [Some(&options.filename), options.nodes.as_ref(), options.pods.as_ref()];
     ensure!(files.iter().flatten().filter(|path| **path == "-").count() < 2, "only one file can be standard input");
     let policies = policy_file::read(&File::read(&options.filename)?)?;
-    let objects =
-        |path: &Option<PathBuf>, kind| path.as_ref().map_or(Ok(Vec::new()), |path| File::read(path)?.objects(kind));
     let worker = if options.live || options.target.context.is_some() || options.target.kubeconfig.is_some() {
-        let cluster = options.target.connect().await?;
-        let (nodes, pods, policies) = futures::try_join!(
-            cluster.list::<Node>("", ""),
-            cluster.list::<Pod>("", ""),
-            cluster.list::<ResourceLeasingPolicy>("", "")
-        )?;
-        let [nodes, pods, policies] =
-            [nodes, pods, policies].map(|list| list.iter().map(as_json).collect::<Vec<Value>>());
-        Some(Worker { nodes, pods, policies })
-    } else if options.nodes.is_some() {
-        Some(Worker {
-            nodes: objects(&options.nodes, "Node")?,
-            pods: objects(&options.pods, "Pod")?,
-            policies: Vec::new(),
-        })
+        Some(Worker::from_cluster(&options.target.connect().await?).await?)
+    } else if let Some(nodes) = &options.nodes {
+        Some(Worker::from_snapshots(nodes, options.pods.as_deref())?)
     } else {
         None
     };
     let moment = |zone: &TimeZone| options.at.as_deref().map_or(Ok(Timestamp::now()), |text| read_time(text, zone));
-    let mut preview = Preview::of(&policies, worker.as_ref(), moment)?;
+    let mut preview = Preview::new(&policies, worker.as_ref(), moment)?;
     if options.nodes.is_some() && options.pods.is_none() {
         preview.notes.push("without --pods, the nodes count as empty".to_owned());
     }

@@ -1,4 +1,4 @@
-//! A preview for people.
+//! Renders a preview as text.
 
 use kubeocean_leasing::{Quantity, schedule::Schedule};
 
@@ -31,7 +31,7 @@ pub fn render(preview: &Preview) -> String {
     }
 }
 
-/// A cell for each half hour.
+/// A chart of the week, with one cell for each half hour.
 fn week(schedule: &Schedule) -> String {
     let hours: String = (0..24).step_by(3).map(|hour| format!("{hour:<6}")).collect();
     let day = |(day, name): (usize, &&str)| {

@@ -59,10 +59,7 @@ impl Credential {
     pub fn parse(file: &[u8]) -> Result<Self, CredentialError> {
         let invalid = |what: &str| CredentialError::Invalid(what.to_owned());
         let text = decode_text(file).ok_or_else(|| invalid("is not text"))?;
-        let file: Value = serde_saphyr::from_str(&text).map_err(|error| {
-            let line = error.location().map(|location| format!(" at line {}", location.line()));
-            invalid(&format!("is not valid YAML{}", line.unwrap_or_default()))
-        })?;
+        let file = crate::yaml::parse(&text).map_err(|error| invalid(&error.to_string()))?;
         let context = match (file["current-context"].as_str(), file["contexts"].as_array().map(Vec::as_slice)) {
             (None | Some(""), Some([only])) => Some(&only["context"]),
             _ => named(&file, "context", &file["current-context"]),
@@ -216,6 +213,7 @@ mod tests {
             (good.replace("current-context: c", "current-context: x"), "current-context"),
             (good.replace(USER, "token: 'hunter2"), "not valid YAML at line"),
             ("hunter2".to_owned(), "current-context"),
+            (format!("{good}a: &a {}\nb: [{}]", "hunter2".repeat(3000), "*a,".repeat(27_000)), "aliases expanded"),
         ] {
             let message = refusal(&file);
             assert!(message.contains(expected), "{message}");

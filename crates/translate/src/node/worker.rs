@@ -1,7 +1,7 @@
 //! What we keep of a worker node.
 
 use k8s_openapi::{api::core::v1::Taint, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use kubeocean_leasing::{Quantity, Resources};
+use kubeocean_leasing::{Quantity, Resources, decision};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -46,6 +46,12 @@ impl WorkerNode {
                 _ => None,
             },
         })
+    }
+
+    /// The node as [`kubeocean_leasing::evaluate`] takes it.
+    pub fn for_leasing(&self) -> decision::Node<'_> {
+        let (name, labels, allocatable) = (&self.name, &self.labels, &self.allocatable);
+        decision::Node { name, labels, allocatable, is_cordoned: self.cordoned }
     }
 
     pub fn is_ready(&self) -> bool {

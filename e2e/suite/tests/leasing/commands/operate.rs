@@ -127,3 +127,62 @@ fn diagnose(team: &Namespace) {
     WORKER.remove("rolebindings", &format!("{MOUNT}/kubeocean-syncer"));
     diagnosed("", "permissions", "error", "create pods");
 }
+
+#[test]
+fn doctor_names_the_permissions_that_a_server_lacks_in_the_computing_cluster() {
+    let _turn = turns::own_all();
+    for (server, resource, taken, expected) in [
+        ("syncer", "pods", ["list", "watch"], "may not list pods, watch pods:"),
+        ("proxier", "nodes", ["list", "watch"], "may not list nodes, watch nodes:"),
+        (
+            "manager",
+            "certificatesigningrequests/approval",
+            ["patch", "update"],
+            "may not patch certificatesigningrequests/approval:",
+        ),
+    ] {
+        let (check, role) = (format!("{server} permissions"), format!("kubeocean-{server}"));
+        diagnosed("", &check, "ok", &format!("{SYSTEM}/{role} has all"));
+        let rules = COMPUTING.get("clusterroles", &role)["rules"].clone();
+        let mut fewer = rules.as_array().unwrap().clone();
+        fewer.retain_mut(|rule| {
+            let is_affected = rule["resources"] == json!([resource]);
+            let verbs = rule["verbs"].as_array_mut().unwrap();
+            verbs.retain(|verb| !is_affected || !taken.contains(&verb.text()));
+            !verbs.is_empty()
+        });
+        COMPUTING.patch("clusterroles", &role, json!({ "rules": fewer }));
+        diagnosed("", &check, "error", expected);
+        COMPUTING.patch("clusterroles", &role, json!({ "rules": rules }));
+        diagnosed("", &check, "ok", "has all");
+    }
+}
+
+#[test]
+fn doctor_names_the_foreign_finalizers_that_deletions_wait_for() {
+    let _turn = turns::own_all();
+    let team = Namespace::new();
+    team.create("ConfigMap", "settings", json!({}));
+    let pod = team.run("app", VNODE1, yaml("containers: [{envFrom: [{configMapRef: {name: settings}}]}]"));
+    diagnosed("", "finalizers", "ok", "");
+
+    let physical = FIRST.physical(&pod);
+    let copy = format!("{MOUNT}/{}", physical["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"].text());
+    for (cluster, resource, key, what) in [
+        (&WORKER, "configmaps", copy, "ConfigMap"),
+        (&COMPUTING, "nodes", VNODE1.to_owned(), "vnode"),
+        (&WORKER, "pods", physical.key(), "physical pod"),
+    ] {
+        let mut finalizers =
+            cluster.get(resource, &key)["metadata"]["finalizers"].as_array().cloned().unwrap_or_default();
+        finalizers.push("example.com/hold".into());
+        cluster.patch(resource, &key, json!({ "metadata": { "finalizers": finalizers } }));
+        cluster.delete(resource, &key);
+        let expected = format!("{what} {key} is deleted, and waits for the finalizer example.com/hold,");
+        diagnosed("", "finalizers", "error", &expected);
+        diagnosed(&format!("pod/app -n {}", team.name), "finalizers", "error", &expected);
+        cluster.patch(resource, &key, json!({ "metadata": { "finalizers": null } }));
+        diagnosed("", "finalizers", "ok", "");
+        FIRST.until_open();
+    }
+}

@@ -1,0 +1,62 @@
+//! What `doctor` found, as data and as text.
+
+use anstyle::AnsiColor;
+use serde::Serialize;
+
+use crate::output::plain;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Ok,
+    Warning,
+    Error,
+}
+
+/// The result of one check.
+pub type Finding = (Level, String);
+
+#[derive(Default, Serialize)]
+pub struct Findings {
+    findings: Vec<Line>,
+}
+
+#[derive(Serialize)]
+struct Line {
+    subject: String,
+    check: &'static str,
+    level: Level,
+    message: String,
+}
+
+impl Findings {
+    /// A check that could not be made is a warning, and stops no other.
+    pub fn add(&mut self, subject: &str, check: &'static str, outcome: anyhow::Result<Finding>) {
+        let (level, message) = outcome.unwrap_or_else(|error| (Level::Warning, format!("not checked: {error:#}")));
+        self.findings.push(Line { subject: subject.to_owned(), check, level, message });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.findings.is_empty()
+    }
+
+    pub fn has_error(&self) -> bool {
+        self.findings.iter().any(|line| line.level == Level::Error)
+    }
+
+    pub fn render(&self) -> String {
+        let (mut text, mut subject) = (String::new(), "");
+        for line in &self.findings {
+            if std::mem::replace(&mut subject, &line.subject) != line.subject {
+                text += &format!("{}\n", plain(subject));
+            }
+            let (word, colour) = match line.level {
+                Level::Ok => ("ok", AnsiColor::Green.on_default()),
+                Level::Warning => ("warning", AnsiColor::Yellow.on_default()),
+                Level::Error => ("error", AnsiColor::Red.on_default()),
+            };
+            text += &format!("  {colour}{word:<7}{colour:#}  {}: {}\n", line.check, plain(&line.message));
+        }
+        text
+    }
+}

@@ -1,0 +1,108 @@
+//! Why a pod waits or has failed, going by its status and its vnode.
+
+use k8s_openapi::api::core::v1::{Node, Pod, PodCondition, Toleration};
+use kubeocean_api::keys::taint;
+
+use super::{Finding, Level};
+use crate::vnode::{VnodeState, has_taint};
+
+pub fn node_name(pod: &Pod) -> Option<&str> {
+    pod.spec.as_ref()?.node_name.as_deref()
+}
+
+pub fn phase(pod: &Pod) -> Option<&str> {
+    pod.status.as_ref()?.phase.as_deref()
+}
+
+pub fn vnode_of<'a>(pod: &Pod, vnodes: &'a [Node]) -> Option<&'a Node> {
+    let name = node_name(pod)?;
+    vnodes.iter().find(|vnode| vnode.metadata.name.as_deref() == Some(name))
+}
+
+pub fn explain(pod: &Pod, vnodes: &[Node]) -> Finding {
+    let Some(node) = node_name(pod) else { return (Level::Error, why_unscheduled(pod, vnodes)) };
+    let Some(state) = vnode_of(pod, vnodes).map(VnodeState::of) else {
+        return (Level::Ok, format!("it is on {node}, which is no vnode"));
+    };
+    match (phase(pod), reported_cause(pod)) {
+        (Some("Succeeded"), _) => (Level::Ok, format!("it succeeded on {node}")),
+        (Some("Failed"), cause) => {
+            (Level::Error, format!("it failed on {node}: {}", cause.unwrap_or("a container ended with an error")))
+        }
+        _ if state == VnodeState::NotReady => {
+            (Level::Error, format!("{node} is not Ready: run `kubeocean doctor node/{node}`"))
+        }
+        _ if state == VnodeState::Degraded => {
+            (Level::Error, format!("the syncer of {node} cannot watch this cluster: run `kubeocean doctor`"))
+        }
+        (_, Some(cause)) => (Level::Error, format!("on {node}: {cause}")),
+        _ if pod.metadata.deletion_timestamp.is_some() => (Level::Warning, format!("it is terminating on {node}")),
+        (Some("Running"), None) => (Level::Ok, format!("it runs on {node}")),
+        (_, None) => {
+            (Level::Warning, format!("it is starting on {node}. `kubectl describe pod` shows the worker's Events"))
+        }
+    }
+}
+
+fn condition<'a>(pod: &'a Pod, type_: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == type_)
+}
+
+/// The message of the pod's disruption, else of the pod, else of its first waiting container.
+fn reported_cause(pod: &Pod) -> Option<&str> {
+    let status = pod.status.as_ref()?;
+    let mut containers = [&status.init_container_statuses, &status.container_statuses].into_iter().flatten().flatten();
+    let waiting = containers.find_map(|container| container.state.as_ref()?.waiting.as_ref()?.message.as_deref());
+    let disruption = condition(pod, "DisruptionTarget").and_then(|condition| condition.message.as_deref());
+    disruption.or(status.message.as_deref()).or(waiting)
+}
+
+fn why_unscheduled(pod: &Pod, vnodes: &[Node]) -> String {
+    let tolerates_vnodes = |toleration: &Toleration| {
+        let has_effect = ["", "NoSchedule"].contains(&toleration.effect.as_deref().unwrap_or_default());
+        has_effect && ["", taint::VNODE].contains(&toleration.key.as_deref().unwrap_or_default())
+    };
+    let mut tolerations = pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten());
+    let open: Vec<_> = vnodes.iter().filter(|vnode| VnodeState::of(vnode) == VnodeState::Open).collect();
+    let hint = if vnodes.is_empty() {
+        "No node is lent. ".to_owned()
+    } else if open.is_empty() {
+        "No vnode is open: `kubeocean status` shows why, and when one will be. ".to_owned()
+    } else if open.iter().all(|vnode| has_taint(vnode, taint::VNODE)) && !tolerations.any(tolerates_vnodes) {
+        format!("To use a vnode it needs the toleration {{key: {}, operator: Exists}}. ", taint::VNODE)
+    } else {
+        String::new()
+    };
+    let scheduler = condition(pod, "PodScheduled").and_then(|condition| condition.message.as_deref());
+    format!("it has no node. {hint}The scheduler says: {}", scheduler.unwrap_or("nothing yet"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{NOW, vnode, yaml};
+
+    #[test]
+    fn names_what_a_pod_waits_for() {
+        let (open, degraded) = (taint::VNODE, crate::vnode::SYNCER_DEGRADED);
+        let placed = |status: &str| format!("spec: {{containers: [], nodeName: vnode}}, status: {{{status}}}");
+        let unplaced = |spec: &str| format!("spec: {{containers: [], {spec}}}");
+        let waiting = "containerStatuses: [{state: {waiting: {message: no such image}}}]";
+        let terminating = format!("metadata: {{deletionTimestamp: '{NOW}'}}, {}", placed("phase: Running"));
+        for (pod, taint, level, expected) in [
+            (unplaced(""), open, Level::Error, "needs the toleration"),
+            (unplaced("tolerations: [{operator: Exists}]"), open, Level::Error, "no node. The scheduler says"),
+            (unplaced(""), degraded, Level::Error, "No vnode is open"),
+            (unplaced("nodeName: real"), open, Level::Ok, "real, which is no vnode"),
+            (placed("phase: Pending"), open, Level::Warning, "starting on vnode"),
+            (placed("phase: Pending"), degraded, Level::Error, "cannot watch this cluster"),
+            (placed(waiting), open, Level::Error, "on vnode: no such image"),
+            (placed("phase: Running"), open, Level::Ok, "runs on vnode"),
+            (placed("phase: Failed, message: too big"), open, Level::Error, "failed on vnode: too big"),
+            (terminating, open, Level::Warning, "terminating on vnode"),
+        ] {
+            let found = explain(&yaml(&format!("{{{pod}}}")), &[vnode(&[taint])]);
+            assert!(found.0 == level && found.1.contains(expected), "{pod}: {found:?}");
+        }
+    }
+}
