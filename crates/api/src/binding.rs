@@ -83,7 +83,7 @@ pub struct BindingSpec {
     pub insecure_skip_kubelet_tls_verify: bool,
 }
 
-/// Until then it can be corrected. Afterwards a change would strand the physical pods.
+/// The mount namespace can be corrected until the worker is bound. A later change would strand the physical pods.
 fn mount_namespace_is_fixed_once_bound() -> Rule {
     let wanted = format!("has(self.spec.mountNamespace) ? self.spec.mountNamespace : '{}'", names::MOUNT_NAMESPACE);
     Rule::new(format!(

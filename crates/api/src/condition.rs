@@ -1,4 +1,4 @@
-//! Status conditions that change only when what they say changes.
+//! Builds status conditions, keeping each `lastTransitionTime` until the status changes.
 
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},

@@ -190,7 +190,7 @@ impl JsonSchema for Day {
     }
 }
 
-/// A `pattern` would do, but its refusal shows users the expression instead of what to type.
+/// A CEL rule that matches a pattern. The schema's `pattern` would show users the expression instead of what to type.
 fn text_rule(pattern: &str, complaint: &str) -> Value {
     json!({
         "rule": format!("self.matches(r'{pattern}')"),

@@ -6,7 +6,7 @@ use crate::{Quantity, Resources, resources::text};
 #[derive(Clone, Debug, Default)]
 pub struct Occupancy {
     pub staying: Resources,
-    /// Pods on their way out. The scheduler may already have given their room away.
+    /// The requests of terminating pods. The scheduler may already have given their room away.
     pub leaving: Resources,
 }
 
@@ -14,7 +14,7 @@ pub struct Occupancy {
 pub enum Fit {
     Now,
     OnceOthersHaveLeft,
-    /// With a kubelet's reason, `OutOf<resource>`.
+    /// The pod does not fit. The reason is a kubelet's, `OutOf<resource>`.
     No {
         reason: String,
         message: String,

@@ -1,4 +1,4 @@
-//! From a node's free capacity to its lease.
+//! Turns a node's free capacity into its lease, by a policy's `resourceLimits`.
 
 use kubeocean_api::policy::ResourceLimit;
 use serde_json::Value;
@@ -52,7 +52,7 @@ impl Limits {
         })
     }
 
-    /// Such as `cpu=4/80%,memory=/90%`.
+    /// The limits on one line, such as `cpu=4/80%,memory=/90%`.
     pub fn summary(&self) -> String {
         let describe = |limit: &Limit| {
             let quantity = limit.quantity.map(|quantity| resources::text(&limit.resource, quantity));

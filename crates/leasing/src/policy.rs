@@ -23,18 +23,19 @@ pub struct Policy {
     is_deleting: bool,
     created: Timestamp,
     scope: Scope,
-    /// Selects every node when it cannot be read, so that no node passes to a younger policy.
+    /// An unreadable selector selects every node, so that no node passes to a younger policy.
     selector: Selector,
     pub terms: Result<Terms, Invalid>,
 }
 
+/// A valid policy's spec, parsed and with its defaults filled in.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Terms {
     pub schedule: Schedule,
     pub limits: Limits,
     /// How long after a window's end pods are evicted. `None` lets them stay.
     pub reclaim_after: Option<SignedDuration>,
-    /// How long before that pods are told.
+    /// How long before that eviction pods are given notice.
     pub notice: Option<SignedDuration>,
     pub has_hard_deadline: bool,
     /// How long pods may exceed a lease that has shrunk. `None` lets them stay.
@@ -44,7 +45,7 @@ pub struct Terms {
 }
 
 impl Policy {
-    /// Never fails: a policy that cannot be read still holds its place in line.
+    /// Reads a policy's spec. This never fails: an unreadable policy keeps its rank, with an error in `terms`.
     pub fn read(name: &str, created: Timestamp, spec: &Value) -> Self {
         let binding = spec["cluster"].as_str().unwrap_or_default().trim().to_owned();
         let spec = PolicySpec::deserialize(spec).map_err(|error| Invalid::new("spec", error, "cannot be read"));
@@ -81,7 +82,7 @@ impl Policy {
         self.selector.matches(node, labels)
     }
 
-    fn seniority(&self) -> (Timestamp, &str) {
+    fn rank(&self) -> (Timestamp, &str) {
         (self.created, &self.name)
     }
 }
@@ -115,7 +116,7 @@ pub struct Ranking<'a>(Vec<&'a Policy>);
 impl<'a> Ranking<'a> {
     pub fn new(policies: impl IntoIterator<Item = &'a Policy>) -> Self {
         let mut policies: Vec<_> = policies.into_iter().collect();
-        policies.sort_by(|a, b| a.seniority().cmp(&b.seniority()));
+        policies.sort_by(|a, b| a.rank().cmp(&b.rank()));
         Self(policies)
     }
 
@@ -128,18 +129,19 @@ impl<'a> Ranking<'a> {
         self.0.iter().copied()
     }
 
-    /// The oldest policy, unless it shares the cluster node by node.
+    /// The oldest policy, which alone takes effect. `None` if it has `scope: Node`.
     pub fn sole_winner(&self) -> Option<&'a Policy> {
         self.0.first().copied().filter(|oldest| oldest.scope == Scope::Cluster)
     }
 
+    /// The policy that applies to this node, if any does.
     pub fn governing(&self, node: &str, labels: &BTreeMap<String, String>) -> Option<&'a Policy> {
         let contenders = if self.sole_winner().is_some() { 1 } else { self.0.len() };
         self.0.iter().take(contenders).copied().find(|policy| policy.selects(node, labels))
     }
 }
 
-/// Whether a node is itself a stand-in. Lending one would pass on capacity that isn't the owner's.
+/// Whether a worker node is itself a virtual node. Lending one would pass on capacity that isn't the owner's.
 pub fn is_virtual_node(labels: &BTreeMap<String, String>) -> bool {
     let has = |key: &str, value: &str| labels.get(key).is_some_and(|actual| actual == value);
     has("type", "virtual-kubelet") || has(label::INSTANCE_TYPE, "vnode") || has(label::BETA_INSTANCE_TYPE, "vnode")

@@ -1,4 +1,4 @@
-//! Kubernetes quantities, exactly.
+//! Kubernetes quantities, with exact parsing and arithmetic.
 
 use std::{ops, str::FromStr};
 
@@ -6,7 +6,7 @@ const NANO: i128 = 1_000_000_000;
 const BINARY_SUFFIXES: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL_SUFFIXES: [(&str, i32); 10] =
     [("n", -9), ("u", -6), ("m", -3), ("", 0), ("k", 3), ("M", 6), ("G", 9), ("T", 12), ("P", 15), ("E", 18)];
-const LONGEST_TEXT: usize = 64;
+const MAX_TEXT_LENGTH: usize = 64;
 
 /// A quantity from zero to [`Quantity::MAX`], in billionths. Arithmetic stops at those bounds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,7 +20,7 @@ impl Quantity {
     pub const ZERO: Self = Self(0);
     pub const MILLI: Self = Self(NANO / 1000);
     pub const ONE: Self = Self(NANO);
-    /// Kubernetes' own limit.
+    /// The largest quantity that Kubernetes accepts.
     pub const MAX: Self = Self(i64::MAX as i128 * NANO);
 
     fn bounded(nanos: i128) -> Self {
@@ -40,19 +40,19 @@ impl Quantity {
         if down == self { self } else { down + unit }
     }
 
-    /// For metrics and displays, never for deciding.
+    /// The nearest float, for metrics and displays. Decisions must use the exact value.
     pub fn approximate(self) -> f64 {
         self.0 as f64 / NANO as f64
     }
 
-    /// Such as `4` or `1600m`.
+    /// Formats with a decimal suffix, such as `4` or `1600m`.
     pub fn decimal(self) -> String {
         let units = [("", NANO), ("m", 1_000_000), ("u", 1_000)];
         let (suffix, size) = units.into_iter().find(|(_, size)| self.0 % size == 0).unwrap_or(("n", 1));
         format!("{}{suffix}", self.0 / size)
     }
 
-    /// Such as `16Gi`, or as [`Quantity::decimal`] when no binary suffix is exact.
+    /// Formats with a binary suffix, such as `16Gi`, or like [`Quantity::decimal`] when none is exact.
     pub fn binary(self) -> String {
         let sizes = BINARY_SUFFIXES.iter().zip(1..7).map(|(suffix, power)| (suffix, NANO << (10 * power)));
         match sizes.rev().find(|(_, size)| self.0 != 0 && self.0 % size == 0) {
@@ -79,14 +79,14 @@ impl ops::Sub for Quantity {
 impl FromStr for Quantity {
     type Err = NotAQuantity;
 
-    /// Takes spaces around the number and the suffix. Drops what is finer than a billionth.
+    /// Accepts spaces around the number and the suffix. Digits finer than a billionth are dropped.
     fn from_str(text: &str) -> Result<Self, NotAQuantity> {
         let text = text.trim();
         let text = text.strip_prefix('+').unwrap_or(text);
         let (number, suffix) =
             text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        if text.len() > LONGEST_TEXT || fraction.contains('.') || whole.is_empty() && fraction.is_empty() {
+        if text.len() > MAX_TEXT_LENGTH || fraction.contains('.') || whole.is_empty() && fraction.is_empty() {
             return Err(NotAQuantity);
         }
         let (factor, exponent) = scale(suffix.trim_start())?;

@@ -8,11 +8,11 @@ use crate::{
     policy::Terms,
 };
 
-/// Windows repeat weekly, so a reclaim that has not come by then never does.
+/// How far ahead to look. Windows repeat weekly, so a reclaim that has not come by then never does.
 const HORIZON: SignedDuration = SignedDuration::from_hours(8 * 24);
 
 impl Terms {
-    /// When running pods are next evicted for the windows' sake. `closed_since` counts only outside the windows.
+    /// When running pods are next evicted because a window has ended. `closed_since` is used only outside the windows.
     pub fn next_reclaim(&self, closed_since: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
         let (schedule, period) = (&self.schedule, self.reclaim_after?);
         let mut closes =
@@ -34,7 +34,7 @@ impl Terms {
     }
 }
 
-/// A pod that holds a part of a lease, and is not on its way out.
+/// A pod that uses a part of a lease, and is not terminating.
 #[derive(Clone, Debug)]
 pub struct Tenant<'a> {
     pub key: String,
@@ -45,7 +45,7 @@ pub struct Tenant<'a> {
 
 /// The keys of the pods that must go for the rest to fit. The most important and oldest are kept first.
 ///
-/// So none goes that could have stayed, and the answer for the others is the same once any of these has gone.
+/// No pod is evicted that could have stayed, and evicting one of them does not change the result for the others.
 pub fn over_lease(mut tenants: Vec<Tenant>, lease: &Resources) -> Vec<String> {
     tenants.sort_by(|a, b| (b.priority, a.created, &a.key).cmp(&(a.priority, b.created, &b.key)));
     let (mut kept, mut victims) = (Occupancy::default(), Vec::new());

@@ -21,7 +21,7 @@ pub struct Candidate<'a> {
     pub labels: &'a BTreeMap<String, String>,
     pub allocatable: &'a Resources,
     pub owners_use: Resources,
-    /// Ready and not cordoned.
+    /// Whether the node is Ready and not cordoned.
     pub usable: bool,
 }
 
@@ -37,10 +37,10 @@ pub struct Situation<'a> {
 
 impl Situation<'_> {
     pub fn status(&self, policy: &Policy, generation: Option<i64>, previous: &PolicyStatus) -> PolicyStatus {
-        let governs = |node: &&Candidate| self.governor(node).is_some_and(|winner| winner.name == policy.name);
+        let governs = |node: &&Candidate| self.governing_policy(node).is_some_and(|winner| winner.name == policy.name);
         let governed: Vec<_> = self.nodes.iter().filter(governs).collect();
         let mut status = PolicyStatus { matched_nodes: count(&governed), ..PolicyStatus::default() };
-        let winner = self.superseding(policy).filter(|_| governed.is_empty());
+        let winner = if governed.is_empty() { self.superseding(policy) } else { None };
 
         let (phase, reason, message) = match (&policy.terms, self.halted, winner) {
             (Err(invalid), ..) => (PolicyPhase::Failed, "ValidationError", invalid.to_string()),
@@ -79,19 +79,20 @@ impl Situation<'_> {
             Err(_) => conditions.set("Valid", false, reason, &message),
         }
         conditions.set("Active", phase == PolicyPhase::Active, reason, &message);
-        let unchanged = previous.last_applied_time.clone().filter(|_| previous.phase == Some(phase));
+        let unchanged = if previous.phase == Some(phase) { previous.last_applied_time.clone() } else { None };
         status.last_applied_time = unchanged.or_else(|| Some(conditions.now()));
         PolicyStatus { phase: Some(phase), conditions: conditions.finish(), ..status }
     }
 
-    fn governor(&self, node: &Candidate) -> Option<&Policy> {
+    fn governing_policy(&self, node: &Candidate) -> Option<&Policy> {
         self.ranking.governing(node.name, node.labels)
     }
 
     /// An older policy that has taken the whole cluster, or a node that this one selects.
     fn superseding(&self, policy: &Policy) -> Option<&Policy> {
         let selected = self.nodes.iter().filter(|node| policy.selects(node.name, node.labels));
-        let mut winners = self.ranking.sole_winner().into_iter().chain(selected.filter_map(|node| self.governor(node)));
+        let mut winners =
+            self.ranking.sole_winner().into_iter().chain(selected.filter_map(|node| self.governing_policy(node)));
         winners.find(|winner| winner.name != policy.name)
     }
 }

@@ -23,7 +23,7 @@ pub fn of_pod(spec: &Value, status: &Value) -> Resources {
         if init["restartPolicy"] == "Always" {
             sidecars.add(&container(init, "initContainerStatuses"));
         } else {
-            // It runs beside the sidecars that were started before it.
+            // An ordinary init container runs beside the sidecars that were started before it.
             let mut meanwhile = list(&init["resources"]["requests"]);
             meanwhile.add(&sidecars);
             peak_of_init.raise_to(&meanwhile);
@@ -43,7 +43,7 @@ pub fn of_pod(spec: &Value, status: &Value) -> Resources {
     total.iter().map(|(name, amount)| (name.to_owned(), amount.round_up(unit(name)))).collect()
 }
 
-/// During a resize a container holds the largest of what it wants, was granted and has.
+/// During a resize, a container counts with the largest of its desired, allocated and actual requests.
 fn of_container(container: &Value, actual: &Value, resize_refused: bool) -> Resources {
     let wanted = list(&container["resources"]["requests"]);
     if actual["resources"].is_null() {

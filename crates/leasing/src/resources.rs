@@ -12,7 +12,8 @@ pub const PODS: &str = "pods";
 pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
 pub const HUGEPAGES: &str = "hugepages-";
 
-/// Sorted by name. One is kept for every pod of a worker, and a map would take four times the memory.
+/// A `ResourceList`, as a vector sorted by name. One is kept for every pod of a worker, and a map would take four times
+/// the memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resources(Vec<(Cow<'static, str>, Quantity)>);
 

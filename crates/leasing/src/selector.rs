@@ -6,25 +6,25 @@ use kubeocean_api::selector::{LabelSelector, NodeSelector, Requirement};
 
 use crate::Invalid;
 
-/// Terms are ORed and their tests ANDed. The default selects everything.
+/// Terms are ORed and their matchers ANDed. The default selects everything.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Selector(Vec<Vec<Test>>);
+pub struct Selector(Vec<Vec<Matcher>>);
 
 #[derive(Clone, Debug, PartialEq)]
-struct Test {
-    /// `None` tests the node's name.
+struct Matcher {
+    /// The label to look at. `None` stands for the node's name.
     label: Option<String>,
-    relation: Relation,
+    operator: Operator,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Relation {
+enum Operator {
     In(BTreeSet<String>),
     NotIn(BTreeSet<String>),
     Exists,
     DoesNotExist,
-    Above(i64),
-    Below(i64),
+    GreaterThan(i64),
+    LessThan(i64),
 }
 
 impl Selector {
@@ -32,61 +32,63 @@ impl Selector {
         let mut terms = Vec::new();
         for (index, term) in selector.iter().flat_map(|selector| &selector.node_selector_terms).enumerate() {
             let field = format!("spec.nodeSelector.nodeSelectorTerms[{index}]");
-            let mut tests = Vec::new();
+            let mut matchers = Vec::new();
             for (index, requirement) in term.match_expressions.iter().enumerate() {
-                tests.push(Test::of_label(&format!("{field}.matchExpressions[{index}]"), requirement)?);
+                matchers.push(Matcher::of_label(&format!("{field}.matchExpressions[{index}]"), requirement)?);
             }
             for (index, requirement) in term.match_fields.iter().enumerate() {
                 let field = format!("{field}.matchFields[{index}]");
                 if requirement.key.trim() != "metadata.name" {
                     return Err(Invalid::new(format!("{field}.key"), &requirement.key, "is not metadata.name"));
                 }
-                tests.push(Test { label: None, relation: Relation::read(&field, requirement)? });
+                matchers.push(Matcher { label: None, operator: Operator::read(&field, requirement)? });
             }
-            terms.push(tests);
+            terms.push(matchers);
         }
         Ok(Self(terms))
     }
 
     pub fn read_namespaces(selector: Option<&LabelSelector>) -> Result<Self, Invalid> {
-        let mut tests = Vec::new();
+        let mut matchers = Vec::new();
         for (key, value) in selector.iter().flat_map(|selector| &selector.match_labels) {
-            let relation = Relation::In([value.trim().to_owned()].into());
-            tests.push(Test { label: Some(key.trim().to_owned()), relation });
+            let operator = Operator::In([value.trim().to_owned()].into());
+            matchers.push(Matcher { label: Some(key.trim().to_owned()), operator });
         }
         for (index, requirement) in selector.iter().flat_map(|selector| &selector.match_expressions).enumerate() {
-            tests.push(Test::of_label(&format!("spec.namespaceSelector.matchExpressions[{index}]"), requirement)?);
+            matchers
+                .push(Matcher::of_label(&format!("spec.namespaceSelector.matchExpressions[{index}]"), requirement)?);
         }
-        Ok(if tests.is_empty() { Self::default() } else { Self(vec![tests]) })
+        Ok(if matchers.is_empty() { Self::default() } else { Self(vec![matchers]) })
     }
 
     pub fn matches(&self, name: &str, labels: &BTreeMap<String, String>) -> bool {
-        let passes = |test: &Test| {
-            test.relation.holds(test.label.as_ref().map_or(Some(name), |key| labels.get(key).map(String::as_str)))
+        let passes = |matcher: &Matcher| {
+            matcher.operator.holds(matcher.label.as_ref().map_or(Some(name), |key| labels.get(key).map(String::as_str)))
         };
         self.0.is_empty() || self.0.iter().any(|term| !term.is_empty() && term.iter().all(passes))
     }
 }
 
-impl Test {
+impl Matcher {
     fn of_label(field: &str, requirement: &Requirement) -> Result<Self, Invalid> {
-        Ok(Self { label: Some(requirement.key.trim().to_owned()), relation: Relation::read(field, requirement)? })
+        Ok(Self { label: Some(requirement.key.trim().to_owned()), operator: Operator::read(field, requirement)? })
     }
 }
 
-impl Relation {
+impl Operator {
     fn read(field: &str, requirement: &Requirement) -> Result<Self, Invalid> {
         let operator = requirement.operator.as_str();
         let values: Vec<_> = requirement.values.iter().map(|value| value.trim().to_owned()).collect();
-        let unfit = || Invalid::new(format!("{field}.values"), values.join(", "), format!("does not suit {operator}"));
+        let wrong_values =
+            || Invalid::new(format!("{field}.values"), values.join(", "), format!("does not suit {operator}"));
         match (operator, values.as_slice()) {
             ("In", [_, ..]) => Ok(Self::In(values.iter().cloned().collect())),
             ("NotIn", [_, ..]) => Ok(Self::NotIn(values.iter().cloned().collect())),
             ("Exists", []) => Ok(Self::Exists),
             ("DoesNotExist", []) => Ok(Self::DoesNotExist),
-            ("Gt", [bound]) => bound.parse().map(Self::Above).map_err(|_| unfit()),
-            ("Lt", [bound]) => bound.parse().map(Self::Below).map_err(|_| unfit()),
-            ("In" | "NotIn" | "Exists" | "DoesNotExist" | "Gt" | "Lt", _) => Err(unfit()),
+            ("Gt", [bound]) => bound.parse().map(Self::GreaterThan).map_err(|_| wrong_values()),
+            ("Lt", [bound]) => bound.parse().map(Self::LessThan).map_err(|_| wrong_values()),
+            ("In" | "NotIn" | "Exists" | "DoesNotExist" | "Gt" | "Lt", _) => Err(wrong_values()),
             _ => Err(Invalid::new(
                 format!("{field}.operator"),
                 operator,
@@ -102,8 +104,8 @@ impl Relation {
             Self::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
             Self::Exists => value.is_some(),
             Self::DoesNotExist => value.is_none(),
-            Self::Above(bound) => number().is_some_and(|number| number > *bound),
-            Self::Below(bound) => number().is_some_and(|number| number < *bound),
+            Self::GreaterThan(bound) => number().is_some_and(|number| number > *bound),
+            Self::LessThan(bound) => number().is_some_and(|number| number < *bound),
         }
     }
 }

@@ -10,7 +10,7 @@ pub const WITHDRAWAL_PERIOD: SignedDuration = SignedDuration::from_secs(60);
 /// Why a node is not lent at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Withdrawal {
-    /// No policy governs it, or the binding does not select it.
+    /// No policy governs the node, or the binding does not select it.
     NotSelected,
     /// The anchor is gone, or is not this binding's.
     Stopped,
@@ -21,7 +21,7 @@ pub enum Withdrawal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LendingState {
     Open,
-    /// Inside a window, under notice of its forced reclaim.
+    /// Inside a window, but closed because notice of a forced reclaim has been given.
     Ending,
     PolicyFailed,
     OutOfWindows {
@@ -35,7 +35,8 @@ pub enum LendingState {
     },
 }
 
-/// When the vnode was closed, as its taints record. Periods count from there, whoever restarts meanwhile.
+/// When the vnode was closed, as its taints record it. Reclaim periods count from these times, so a restart does not
+/// extend them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ClosedSince {
     pub out_of_windows: Option<Timestamp>,
@@ -43,7 +44,7 @@ pub struct ClosedSince {
 }
 
 impl ClosedSince {
-    /// The earlier of each.
+    /// Keeps the earlier time of each field.
     pub fn or_earlier(self, other: Self) -> Self {
         let earlier = |own: Option<Timestamp>, other| own.into_iter().chain(other).min();
         Self {
@@ -54,19 +55,19 @@ impl ClosedSince {
 }
 
 impl LendingState {
-    /// A vnode's standing now, and when time alone next changes it.
+    /// A vnode's state now, and when time alone next changes it.
     pub fn decide(
         policy: Result<&Policy, Withdrawal>,
         closed: ClosedSince,
         now: Timestamp,
     ) -> (Self, Option<Timestamp>) {
-        // Whether the period has run out, and else when it will.
+        // Returns whether the period has run out, and if not, when it will.
         let countdown = |since: Timestamp, period: Option<SignedDuration>| {
             let due =
                 period.and_then(|period| if period.is_zero() { Some(now) } else { since.checked_add(period).ok() });
             (due.is_some_and(|due| due <= now), due.filter(|due| *due > now))
         };
-        // A start in the future is another clock's, or was edited to put the reclaim off.
+        // A time in the future comes from a skewed clock, or was edited to delay the reclaim.
         let since = |recorded: Option<Timestamp>| recorded.unwrap_or(now).min(now);
 
         match policy.map(|policy| &policy.terms) {
@@ -80,7 +81,7 @@ impl LendingState {
             Ok(Err(_)) => (Self::PolicyFailed, None),
             Ok(Ok(terms)) => {
                 let notice = terms.next_notice(closed.out_of_windows, now).map(|(begins, _)| begins);
-                let (standing, due) = match terms.schedule.is_open(now) {
+                let (state, due) = match terms.schedule.is_open(now) {
                     true if notice.is_some_and(|begins| begins <= now) => (Self::Ending, None),
                     true => (Self::Open, None),
                     false => {
@@ -90,7 +91,7 @@ impl LendingState {
                     }
                 };
                 let times = [due, notice.filter(|begins| *begins > now), terms.schedule.next_transition(now)];
-                (standing, times.into_iter().flatten().min())
+                (state, times.into_iter().flatten().min())
             }
         }
     }
@@ -207,8 +208,8 @@ mod tests {
             (Withdrawal::Unbinding, None, true, None),
         ] {
             let closed = ClosedSince { withdrawn: recorded.map(time), out_of_windows: None };
-            let (standing, due) = LendingState::decide(Err(why), closed, time("12:00:00"));
-            assert_eq!((standing.is_evicting(), due), (evicting, next.map(time)), "{why:?} {recorded:?}");
+            let (state, due) = LendingState::decide(Err(why), closed, time("12:00:00"));
+            assert_eq!((state.is_evicting(), due), (evicting, next.map(time)), "{why:?} {recorded:?}");
         }
     }
 
@@ -216,7 +217,7 @@ mod tests {
     fn a_failed_policy_closes_and_evicts_nothing() {
         let failed = policy("p", 1, json!({ "timeZone": "Nowhere", "forceReclaim": true }));
         let long_closed = ClosedSince { out_of_windows: Some(time("00:00:00")), withdrawn: None };
-        let (standing, due) = LendingState::decide(Ok(&failed), long_closed, time("12:00:00"));
-        assert_eq!((standing, standing.is_evicting(), due), (LendingState::PolicyFailed, false, None));
+        let (state, due) = LendingState::decide(Ok(&failed), long_closed, time("12:00:00"));
+        assert_eq!((state, state.is_evicting(), due), (LendingState::PolicyFailed, false, None));
     }
 }

@@ -1,4 +1,4 @@
-//! Who is calling, and whether they may: asked of the computing cluster, as a kubelet asks.
+//! Authenticates and authorizes callers with the computing cluster's API server, as a kubelet does.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -11,15 +11,15 @@ use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::Instant};
 use x509_parser::{certificate::X509Certificate, prelude::FromDer, x509::AttributeTypeAndValue};
 
-use crate::route::Refusal;
+use crate::route::HttpError;
 
-// A kubelet's own figures.
-const KEEP_IDENTITY: Duration = Duration::from_secs(120);
-const KEEP_ALLOWED: Duration = Duration::from_secs(300);
-const KEEP_DENIED: Duration = Duration::from_secs(30);
-const MOST_ANSWERS: usize = 8192;
-/// Strangers with made-up tokens must not be able to flood the API server through us.
-const TOKEN_REVIEWS_AT_ONCE: usize = 8;
+// These are a kubelet's default cache times.
+const AUTHENTICATED_TTL: Duration = Duration::from_secs(120);
+const ALLOWED_TTL: Duration = Duration::from_secs(300);
+const DENIED_TTL: Duration = Duration::from_secs(30);
+const MAX_CACHED_REVIEWS: usize = 8192;
+/// Callers with invalid tokens must not be able to flood the API server with TokenReviews.
+const MAX_CONCURRENT_TOKEN_REVIEWS: usize = 8;
 
 /// A user as a SubjectAccessReview wants it: `user`, `uid`, `groups` and `extra`.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,12 +27,12 @@ pub struct Caller(Value);
 
 /// The subject of a client certificate that the TLS handshake has verified.
 #[derive(Clone, Debug)]
-pub struct Certified {
+pub struct ClientCertificate {
     caller: Caller,
     expires: i64,
 }
 
-impl Certified {
+impl ClientCertificate {
     pub fn read(der: &[u8]) -> Option<Self> {
         let (_, certificate) = X509Certificate::from_der(der).ok()?;
         let text = |attribute: &AttributeTypeAndValue| attribute.as_str().ok().map(str::to_owned);
@@ -47,28 +47,34 @@ impl Certified {
     }
 }
 
-pub struct Gate {
+pub struct Authorizer {
     tokens: Objects,
     access: Objects,
     token_reviews: Semaphore,
-    /// Each review's `status`, by a digest of the question, so that no token is kept.
-    answers: Mutex<HashMap<String, (Instant, Value)>>,
+    /// Each review's `status`, keyed by a digest of its `spec` so that no token is kept.
+    cache: Mutex<HashMap<String, (Instant, Value)>>,
 }
 
-impl Gate {
+impl Authorizer {
     pub fn new(home: &Client) -> Self {
         Self {
             tokens: Objects::of::<TokenReview>(home),
             access: Objects::of::<SubjectAccessReview>(home),
-            token_reviews: Semaphore::new(TOKEN_REVIEWS_AT_ONCE),
-            answers: Mutex::default(),
+            token_reviews: Semaphore::new(MAX_CONCURRENT_TOKEN_REVIEWS),
+            cache: Mutex::default(),
         }
     }
 
-    pub async fn authenticate(&self, certified: Option<&Certified>, headers: &HeaderMap) -> Result<Caller, Refusal> {
+    pub async fn authenticate(
+        &self,
+        client_certificate: Option<&ClientCertificate>,
+        headers: &HeaderMap,
+    ) -> Result<Caller, HttpError> {
         // A connection can outlast its certificate.
-        if let Some(certified) = certified.filter(|certified| clock::now().as_second() <= certified.expires) {
-            return Ok(certified.caller.clone());
+        if let Some(client_certificate) =
+            client_certificate.filter(|client_certificate| clock::now().as_second() <= client_certificate.expires)
+        {
+            return Ok(client_certificate.caller.clone());
         }
         let unauthorized = || (StatusCode::UNAUTHORIZED, "Unauthorized".to_owned());
         let (scheme, token) = headers
@@ -78,10 +84,13 @@ impl Gate {
         if !scheme.eq_ignore_ascii_case("bearer") || token.trim().is_empty() {
             return Err(unauthorized());
         }
-        let _turn = self.token_reviews.acquire().await;
-        let keep = |status: &Value| if status["authenticated"] == true { KEEP_IDENTITY } else { KEEP_DENIED };
-        let status = self.review(&self.tokens, json!({ "token": token.trim() }), keep).await?;
-        let user = Some(&status["user"]).filter(|_| status["authenticated"] == true).ok_or_else(unauthorized)?;
+        let _permit = self.token_reviews.acquire().await;
+        let ttl = |status: &Value| if status["authenticated"] == true { AUTHENTICATED_TTL } else { DENIED_TTL };
+        let status = self.review(&self.tokens, json!({ "token": token.trim() }), ttl).await?;
+        if status["authenticated"] != true {
+            return Err(unauthorized());
+        }
+        let user = &status["user"];
         Ok(Caller(
             json!({ "user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"] }),
         ))
@@ -92,12 +101,12 @@ impl Gate {
         caller: &Caller,
         vnode: &str,
         (verb, subresources): (&str, &[&str]),
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), HttpError> {
         for subresource in subresources {
-            let mut question = caller.0.clone();
-            question["resourceAttributes"] = json!({ "version": "v1", "resource": "nodes", "name": vnode, "subresource": subresource, "verb": verb });
-            let keep = |status: &Value| if status["allowed"] == true { KEEP_ALLOWED } else { KEEP_DENIED };
-            if self.review(&self.access, question, keep).await?["allowed"] == true {
+            let mut spec = caller.0.clone();
+            spec["resourceAttributes"] = json!({ "version": "v1", "resource": "nodes", "name": vnode, "subresource": subresource, "verb": verb });
+            let ttl = |status: &Value| if status["allowed"] == true { ALLOWED_TTL } else { DENIED_TTL };
+            if self.review(&self.access, spec, ttl).await?["allowed"] == true {
                 return Ok(());
             }
         }
@@ -111,9 +120,9 @@ impl Gate {
         ))
     }
 
-    async fn review(&self, reviews: &Objects, spec: Value, keep: fn(&Value) -> Duration) -> Result<Value, Refusal> {
+    async fn review(&self, reviews: &Objects, spec: Value, ttl: fn(&Value) -> Duration) -> Result<Value, HttpError> {
         let key = fingerprint(spec.to_string());
-        if let Some((_, status)) = self.answers.lock().get(&key).filter(|(until, _)| Instant::now() < *until) {
+        if let Some((_, status)) = self.cache.lock().get(&key).filter(|(until, _)| Instant::now() < *until) {
             return Ok(status.clone());
         }
         let unavailable = |error: ApiError| {
@@ -121,11 +130,11 @@ impl Gate {
             (StatusCode::SERVICE_UNAVAILABLE, "cannot check the caller with the API server".to_owned())
         };
         let status = reviews.create(&json!({ "spec": spec })).await.map_err(unavailable)?.data["status"].take();
-        let mut answers = self.answers.lock();
-        if answers.len() >= MOST_ANSWERS {
-            answers.clear();
+        let mut cache = self.cache.lock();
+        if cache.len() >= MAX_CACHED_REVIEWS {
+            cache.clear();
         }
-        answers.insert(key, (Instant::now() + keep(&status), status.clone()));
+        cache.insert(key, (Instant::now() + ttl(&status), status.clone()));
         Ok(status)
     }
 }

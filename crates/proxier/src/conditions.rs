@@ -7,14 +7,15 @@ use serde_json::json;
 
 use crate::state::Proxier;
 
-/// The manager and the other replica write the same list.
+/// How often to try after a conflict. The manager, the syncer and the other replica write the same list.
 const ATTEMPTS: usize = 5;
 
 pub fn get(proxier: &Proxier, type_: &str) -> Option<Condition> {
     proxier.binding.only()?.0.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == type_).cloned()
 }
 
-/// Call it when something has changed here, never to correct what another replica wrote, or the two would take turns.
+/// Sets a condition. Call it only when this replica's own state has changed: if it corrected what another replica
+/// wrote, the two would overwrite each other forever.
 pub async fn set(proxier: &Proxier, type_: &str, holds: bool, reason: &str, message: &str) {
     let cache = &proxier.binding;
     for _ in 0..ATTEMPTS {

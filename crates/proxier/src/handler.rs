@@ -1,31 +1,34 @@
-//! Answering one request.
+//! Handles one HTTP request: authentication, routing, authorization and the response.
 
 use axum::response::{IntoResponse, Response};
 use http::{HeaderName, Request, StatusCode, header::CONTENT_TYPE};
 use hyper::body::Incoming;
 
 use crate::{
-    auth::Certified,
+    auth::ClientCertificate,
     metrics, relay,
-    route::{self, Refusal, Report, Route},
+    route::{self, HttpError, MetricsEndpoint, Route},
     state::Proxier,
 };
 
 pub const JSON: [(HeaderName, &str); 1] = [(CONTENT_TYPE, "application/json")];
 
-/// A request on a vnode's own port, or with no `port` on the one that all share.
+/// Handles a request on a vnode's own port, or without `port` on the port that all vnodes share.
 pub async fn handle(
     proxier: &Proxier,
     port: Option<u16>,
-    certified: Option<&Certified>,
+    client_certificate: Option<&ClientCertificate>,
     request: Request<Incoming>,
-) -> Result<Response, Refusal> {
-    let caller = proxier.gate.authenticate(certified, request.headers()).await?;
+) -> Result<Response, HttpError> {
+    let caller = proxier.authorizer.authenticate(client_certificate, request.headers()).await?;
     let route = Route::parse(request.method(), request.uri().path(), request.uri().query().unwrap_or_default())?;
     let vnode =
         port.map(|port| proxier.vnodes.find(&port.to_string()).pop().ok_or_else(route::not_found)).transpose()?;
-    // On the shared port that takes the permission for all nodes.
-    proxier.gate.authorize(&caller, vnode.as_ref().map_or("", |vnode| &vnode.name), route.needs()).await?;
+    // The shared port names no vnode, so its callers need the permission for all nodes.
+    proxier
+        .authorizer
+        .authorize(&caller, vnode.as_ref().map_or("", |vnode| &vnode.name), route.required_permission())
+        .await?;
 
     match (route, vnode) {
         (Route::Health, _) => Ok("ok".into_response()),
@@ -46,10 +49,10 @@ pub async fn handle(
     }
 }
 
-/// A request on the open metrics port.
-pub async fn handle_open(proxier: &Proxier, request: Request<Incoming>) -> Result<Response, Refusal> {
+/// Handles a request on the metrics port that needs no authentication.
+pub async fn handle_open_metrics(proxier: &Proxier, request: Request<Incoming>) -> Result<Response, HttpError> {
     let name = request.uri().path().strip_prefix('/').and_then(|path| path.strip_suffix("/metrics"));
     let name = name.ok_or_else(|| (StatusCode::BAD_REQUEST, "expected /<vnode>/metrics".to_owned()))?;
     let vnode = proxier.vnodes.get(name).ok_or_else(route::not_found)?;
-    metrics::serve(proxier, &vnode, Report::CadvisorByNode).await
+    metrics::serve(proxier, &vnode, MetricsEndpoint::CadvisorByNode).await
 }

@@ -26,7 +26,7 @@ use tokio::time::timeout;
 use crate::state::Proxier;
 
 /// How long a stopping replica waits for the syncer to move its vnodes to another.
-const HANDOVER: Duration = Duration::from_secs(3);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -74,10 +74,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let (binding, credential) = options.binding.read(&server.client).await?;
     let proxier = Arc::new(Proxier::new(server, &binding, credential, options).await?);
     let serve = async {
-        proxier.until_informed().await;
+        proxier.wait_for_cache_sync().await;
         listeners::serve(&proxier).await
     };
-    let background = async { join!(proxier.watch(), tls::issuance::keep_issued(&proxier)) };
+    let background = async { join!(proxier.watch(), tls::issuance::rotate_certificates(&proxier)) };
     tokio::select! {
         failed = serve => failed,
         () = drain(&proxier) => Ok(()),
@@ -85,11 +85,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     }
 }
 
-/// Ends when the server was told to stop and its work has run out. Until then everything is still served.
+/// Returns once the server has been told to stop and its streams have ended. Requests are served until then.
 async fn drain(proxier: &Proxier) {
     proxier.server.stopped().await;
-    let _ = timeout(HANDOVER, proxier.until_relieved()).await;
-    if timeout(Duration::from_secs(proxier.options.drain_seconds.into()), proxier.streams.until_idle()).await.is_err() {
+    let _ = timeout(HANDOVER_TIMEOUT, proxier.wait_for_handover()).await;
+    if timeout(Duration::from_secs(proxier.options.drain_seconds.into()), proxier.streams.wait_until_idle())
+        .await
+        .is_err()
+    {
         tracing::warn!("cutting the streams that are still open");
     }
 }

@@ -21,10 +21,10 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{auth::Certified, handler, limits, route::Refusal, state::Proxier};
+use crate::{auth::ClientCertificate, handler, limits, route::HttpError, state::Proxier};
 
 const RETRY: Duration = Duration::from_secs(1);
-/// Finds a caller that vanished without a word, while a quiet stream stays open for good.
+/// TCP keepalive detects a caller that has vanished, and lets a quiet stream stay open indefinitely.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
@@ -34,9 +34,9 @@ enum Role {
     OpenMetrics,
 }
 
-/// Keeps the ports in step with the vnodes. Returns only if a fixed port cannot be had.
+/// Opens and closes ports as vnodes come and go. Returns only if a fixed port cannot be bound.
 pub async fn serve(proxier: &Arc<Proxier>) -> anyhow::Result<()> {
-    let connections = Arc::new(Semaphore::new(limits::CONNECTIONS));
+    let connections = Arc::new(Semaphore::new(limits::MAX_CONNECTIONS));
     let open = async |port: u16, role: Role| {
         let listener = proxier.server.listen(port).await.with_context(|| format!("cannot listen on port {port}"))?;
         anyhow::Ok(AbortOnDropHandle::new(tokio::spawn(accept(proxier.clone(), listener, role, connections.clone()))))
@@ -90,16 +90,17 @@ async fn connect(proxier: &Proxier, socket: TcpStream, role: Role) -> anyhow::Re
     socket.set_nodelay(true)?;
     SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 3))?;
     let port = match role {
-        Role::OpenMetrics => return speak_http(socket, |request| handler::handle_open(proxier, request)).await,
+        Role::OpenMetrics => return serve_http(socket, |request| handler::handle_open_metrics(proxier, request)).await,
         Role::Vnode(port) => Some(port),
         Role::Shared => None,
     };
-    let stream = timeout(limits::HANDSHAKE, proxier.tls.acceptor()?.accept(socket)).await??;
-    let certified = stream.get_ref().1.peer_certificates().and_then(|chain| Certified::read(chain.first()?));
-    speak_http(stream, |request| handler::handle(proxier, port, certified.as_ref(), request)).await
+    let stream = timeout(limits::TLS_HANDSHAKE_TIMEOUT, proxier.tls.acceptor()?.accept(socket)).await??;
+    let client_certificate =
+        stream.get_ref().1.peer_certificates().and_then(|chain| ClientCertificate::read(chain.first()?));
+    serve_http(stream, |request| handler::handle(proxier, port, client_certificate.as_ref(), request)).await
 }
 
-async fn speak_http<F: Future<Output = Result<Response, Refusal>>>(
+async fn serve_http<F: Future<Output = Result<Response, HttpError>>>(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     handle: impl Fn(Request<Incoming>) -> F,
 ) -> anyhow::Result<()> {
@@ -108,6 +109,6 @@ async fn speak_http<F: Future<Output = Result<Response, Refusal>>>(
         async { Ok::<_, Infallible>(answer.await.into_response()) }
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(limits::HEAD_TIME).max_buf_size(limits::HEAD_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(limits::HEADER_TIMEOUT).max_buf_size(limits::MAX_HEADER_BYTES);
     Ok(http.serve_connection(TokioIo::new(stream), service).with_upgrades().await?)
 }

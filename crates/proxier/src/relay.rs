@@ -20,12 +20,12 @@ use tokio::{
 };
 
 use crate::{
-    route::{Refusal, Stream},
+    route::{HttpError, Stream},
     state::{Proxier, ServedVnode},
 };
 
-/// All that is passed on. The API server hands us its caller's headers, `Impersonate-*` among them.
-const NEGOTIATION: [&str; 9] = [
+/// The only headers that are forwarded. The API server also sends its caller's headers, including `Impersonate-*`.
+const UPGRADE_HEADERS: [&str; 9] = [
     "connection",
     "upgrade",
     "x-stream-protocol-version",
@@ -36,7 +36,7 @@ const NEGOTIATION: [&str; 9] = [
     "sec-websocket-protocol",
     "sec-websocket-version",
 ];
-const ERROR_BYTES: usize = 64 * 1024;
+const MAX_ERROR_BYTES: usize = 64 * 1024;
 const BUFFER_BYTES: usize = 32 * 1024;
 /// After one direction has ended, how long the other may take.
 const LINGER: Duration = Duration::from_secs(10);
@@ -46,11 +46,11 @@ pub async fn relay(
     vnode: Option<&ServedVnode>,
     stream: &Stream,
     mut request: Request<Incoming>,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     let full = || {
         (
             StatusCode::TOO_MANY_REQUESTS,
-            format!("this proxier already has its limit of {} open streams", proxier.streams.most),
+            format!("this proxier already has its limit of {} open streams", proxier.streams.max),
         )
     };
     let slot = proxier.streams.open().ok_or_else(full)?;
@@ -62,26 +62,26 @@ pub async fn relay(
     );
     let upstream = Request::builder().method(request.method()).uri(path).body(kube::client::Body::empty());
     let mut upstream = upstream.map_err(|error| (StatusCode::URI_TOO_LONG, error.to_string()))?;
-    *upstream.headers_mut() = only(&NEGOTIATION, request.headers());
+    *upstream.headers_mut() = filter_headers(&UPGRADE_HEADERS, request.headers());
     let mut answer = proxier.worker.send(upstream).await.map_err(|error| unreachable(describe(&error)))?;
 
     let mut response = Response::new(Body::empty());
     *response.status_mut() = answer.status();
     if answer.status() == StatusCode::SWITCHING_PROTOCOLS {
-        *response.headers_mut() = only(&NEGOTIATION, answer.headers());
+        *response.headers_mut() = filter_headers(&UPGRADE_HEADERS, answer.headers());
         let (caller, worker) = (hyper::upgrade::on(&mut request), hyper::upgrade::on(&mut answer));
         tokio::spawn(async move {
             splice(caller, worker).await;
             drop(slot);
         });
     } else if answer.status().is_success() {
-        *response.headers_mut() = only(&[CONTENT_TYPE.as_str()], answer.headers());
+        *response.headers_mut() = filter_headers(&[CONTENT_TYPE.as_str()], answer.headers());
         *response.body_mut() = Body::new(answer.into_body().map_frame(move |frame| {
             let _held_until_the_body_is_dropped = &slot;
             frame
         }));
     } else {
-        let (status, message) = read_refusal(answer).await;
+        let (status, message) = read_error(answer).await;
         return Err((status, in_virtual_names(&message, &pod, &physical)));
     }
     Ok(response)
@@ -93,7 +93,7 @@ async fn resolve(
     proxier: &Proxier,
     vnode: Option<&ServedVnode>,
     stream: &Stream,
-) -> Result<(VirtualPod, PhysicalPod), Refusal> {
+) -> Result<(VirtualPod, PhysicalPod), HttpError> {
     let missing = |what: &str| (StatusCode::NOT_FOUND, format!("pod {}/{} {what}", stream.namespace, stream.pod));
     let pod = proxier.pods.objects().within(&stream.namespace).get(&stream.pod).await;
     let pod = pod.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
@@ -122,19 +122,22 @@ async fn resolve(
     }
 }
 
-fn unreachable(cause: String) -> Refusal {
+fn unreachable(cause: String) -> HttpError {
     (StatusCode::BAD_GATEWAY, format!("the worker cluster does not answer: {cause}"))
 }
 
-async fn read_refusal(answer: http::Response<kube::client::Body>) -> Refusal {
+async fn read_error(answer: http::Response<kube::client::Body>) -> HttpError {
     let status = answer.status();
-    let body =
-        Limited::new(answer.into_body(), ERROR_BYTES).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    let body = Limited::new(answer.into_body(), MAX_ERROR_BYTES)
+        .collect()
+        .await
+        .map(|body| body.to_bytes())
+        .unwrap_or_default();
     let explained =
         serde_json::from_slice::<Value>(&body).ok().and_then(|status| status["message"].as_str().map(str::to_owned));
     let message = explained.unwrap_or_else(|| String::from_utf8_lossy(&body).into_owned());
     match status.as_u16() {
-        // These would read as if the caller were at fault, and a redirect would send the API server elsewhere.
+        // Relayed as they are, 401 and 403 would blame the caller, and a redirect would send the API server elsewhere.
         300..=399 | 401 | 403 => {
             (StatusCode::BAD_GATEWAY, format!("the worker cluster refused the proxier: {message}"))
         }
@@ -142,7 +145,7 @@ async fn read_refusal(answer: http::Response<kube::client::Body>) -> Refusal {
     }
 }
 
-fn only(names: &[&str], headers: &HeaderMap) -> HeaderMap {
+fn filter_headers(names: &[&str], headers: &HeaderMap) -> HeaderMap {
     headers
         .iter()
         .filter(|(name, _)| names.contains(&name.as_str()))
@@ -160,7 +163,7 @@ async fn splice(caller: OnUpgrade, worker: OnUpgrade) {
     let _ = timeout(LINGER, futures::future::select(up, down).await.factor_first().1).await;
 }
 
-/// Reads no more than it can write, so a slow reader holds back the writer.
+/// Copies one direction of a stream. It reads only what it can write, so a slow reader slows the writer down.
 async fn copy(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
     let _ = io::copy_buf(&mut BufReader::with_capacity(BUFFER_BYTES, from), &mut to).await;
     let _ = timeout(LINGER, to.shutdown()).await;

@@ -1,4 +1,4 @@
-//! What a request asks for, what that takes, and how to ask the worker's API server for it.
+//! Parses kubelet API requests, and maps each to a permission and to a request for the worker's API server.
 
 use http::{Method, StatusCode};
 use kubeocean_translate::names::is_object_name;
@@ -8,20 +8,20 @@ const LOG_OPTIONS: [&str; 8] =
 /// A kubelet's name for each stream, and an API server's.
 const STREAMS: [(&str, &str); 4] = [("input", "stdin"), ("output", "stdout"), ("error", "stderr"), ("tty", "tty")];
 
-/// An answer other than the one that was asked for.
-pub type Refusal = (StatusCode, String);
+/// An error response: its status and its body.
+pub type HttpError = (StatusCode, String);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Route {
     Stream(Stream),
-    Metrics(Report),
+    Metrics(MetricsEndpoint),
     Pods,
     Health,
     Version,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Report {
+pub enum MetricsEndpoint {
     Resource,
     Cadvisor,
     /// The same as `Cadvisor` with a `node` label, which is what the Go kubeocean serves at `/metrics`.
@@ -39,12 +39,13 @@ pub struct Stream {
     pub container: Option<String>,
     /// The subresource of the physical pod.
     pub subresource: &'static str,
-    /// Rebuilt from what is known, since the two servers read flags differently.
+    /// The query for the worker. It is rebuilt from known parameters, since a kubelet and an API server read flags
+    /// differently.
     pub query: String,
 }
 
 impl Route {
-    pub fn parse(method: &Method, path: &str, query: &str) -> Result<Self, Refusal> {
+    pub fn parse(method: &Method, path: &str, query: &str) -> Result<Self, HttpError> {
         let options: Vec<_> = form_urlencoded::parse(query.as_bytes()).collect();
         let values = |name: &'static str| options.iter().filter(move |(key, _)| key == name).map(|(_, value)| &**value);
         let segments: Vec<_> = path.trim_end_matches('/').split('/').skip(1).collect();
@@ -52,10 +53,10 @@ impl Route {
             ["healthz"] => Self::Health,
             ["version"] => Self::Version,
             ["pods"] => Self::Pods,
-            ["metrics"] => Self::Metrics(Report::CadvisorByNode),
-            ["metrics", "cadvisor"] => Self::Metrics(Report::Cadvisor),
-            ["metrics", "resource"] => Self::Metrics(Report::Resource),
-            ["stats", "summary"] => Self::Metrics(Report::Summary {
+            ["metrics"] => Self::Metrics(MetricsEndpoint::CadvisorByNode),
+            ["metrics", "cadvisor"] => Self::Metrics(MetricsEndpoint::Cadvisor),
+            ["metrics", "resource"] => Self::Metrics(MetricsEndpoint::Resource),
+            ["stats", "summary"] => Self::Metrics(MetricsEndpoint::Summary {
                 only_cpu_and_memory: values("only_cpu_and_memory").any(|flag| flag == "true" || flag == "1"),
             }),
             [kind, namespace, pod, rest @ ..]
@@ -74,14 +75,14 @@ impl Route {
                     "log" => query
                         .extend_pairs(LOG_OPTIONS.iter().filter_map(|option| Some((option, values(option).next()?)))),
                     "portforward" => query.extend_pairs(values("port").map(|ports| ("ports", ports))),
-                    _ => query
-                        .extend_pairs(
-                            STREAMS.map(|(theirs, ours)| (ours, (values(theirs).next() == Some("1")).to_string())),
-                        )
-                        .extend_pairs(
-                            values("command").filter(|_| subresource == "exec").map(|word| ("command", word)),
-                        ),
+                    _ => {
+                        let is_on = |flag| (values(flag).next() == Some("1")).to_string();
+                        query.extend_pairs(STREAMS.map(|(kubelets, api_servers)| (api_servers, is_on(kubelets))))
+                    }
                 };
+                if subresource == "exec" {
+                    query.extend_pairs(values("command").map(|word| ("command", word)));
+                }
                 let [uid, container] = [uid, container].map(|segment| segment.map(|segment| (*segment).to_owned()));
                 Self::Stream(Stream {
                     namespace: (*namespace).into(),
@@ -106,11 +107,11 @@ impl Route {
     }
 
     /// The verb, and the subresources of `nodes` of which the caller needs one: a kubelet's own mapping.
-    pub fn needs(&self) -> (&'static str, &'static [&'static str]) {
+    pub fn required_permission(&self) -> (&'static str, &'static [&'static str]) {
         match self {
-            // Also for a WebSocket, which arrives as GET: reading must not be enough to run commands.
+            // A WebSocket arrives as GET, but read access must not be enough to run commands.
             _ if self.is_interactive() => ("create", &["proxy"]),
-            Self::Metrics(Report::Summary { .. }) => ("get", &["stats"]),
+            Self::Metrics(MetricsEndpoint::Summary { .. }) => ("get", &["stats"]),
             Self::Metrics(_) => ("get", &["metrics"]),
             Self::Pods => ("get", &["pods", "proxy"]),
             Self::Health => ("get", &["healthz", "proxy"]),
@@ -119,7 +120,7 @@ impl Route {
     }
 }
 
-pub fn not_found() -> Refusal {
+pub fn not_found() -> HttpError {
     (StatusCode::NOT_FOUND, "404 page not found".to_owned())
 }
 
@@ -127,7 +128,7 @@ pub fn not_found() -> Refusal {
 mod tests {
     use super::*;
 
-    fn parse(line: &str) -> Result<Route, Refusal> {
+    fn parse(line: &str) -> Result<Route, HttpError> {
         let (method, target) = line.split_once(' ').unwrap();
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         Route::parse(&method.parse().unwrap(), path, query)
@@ -167,7 +168,7 @@ mod tests {
             ("GET /exec/ns/p/c", "create proxy"),
             ("POST /portForward/ns/p/uid", "create proxy"),
         ] {
-            let (verb, subresources) = parse(line).unwrap().needs();
+            let (verb, subresources) = parse(line).unwrap().required_permission();
             assert_eq!(format!("{verb} {}", subresources.join("|")), expected, "{line}");
         }
     }

@@ -1,4 +1,4 @@
-//! All that the proxier's requests share.
+//! The caches and clients that all of the proxier's requests share.
 
 use futures::join;
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -12,9 +12,9 @@ use tokio::sync::watch;
 
 use crate::{
     Options,
-    auth::Gate,
+    auth::Authorizer,
     limits::Streams,
-    metrics::{Kubelets, MeteredPod},
+    metrics::{Kubelets, PodMapping},
     tls::Tls,
 };
 
@@ -30,10 +30,10 @@ pub struct Proxier {
     pub pods: Cache<ListedPod>,
     pub worker: Client,
     /// Indexed by vnode.
-    pub physical_pods: Cache<MeteredPod>,
+    pub physical_pods: Cache<PodMapping>,
     pub mount_namespace: String,
     pub kubelets: Kubelets,
-    pub gate: Gate,
+    pub authorizer: Authorizer,
     pub tls: Tls,
     pub streams: Streams,
 }
@@ -41,7 +41,7 @@ pub struct Proxier {
 #[derive(Debug, PartialEq)]
 pub struct ServedVnode {
     pub name: String,
-    /// Its worker node.
+    /// The name of its worker node.
     pub node: String,
     pub port: u16,
     address: Option<String>,
@@ -55,7 +55,7 @@ pub struct ListedPod {
 }
 
 #[derive(Serialize)]
-struct Shown {
+struct PodListItem {
     metadata: ObjectMeta,
     spec: Value,
     status: Value,
@@ -65,7 +65,7 @@ impl ListedPod {
     fn read(mut pod: Object, prefix: &str) -> Option<Self> {
         let vnode = pod.data["spec"]["nodeName"].as_str().filter(|node| node.starts_with(prefix))?.to_owned();
         let [spec, status] = ["spec", "status"].map(|field| json::take(&mut pod.data, field));
-        Some(Self { vnode, json: Compact::of(Shown { metadata: pod.metadata, spec, status }) })
+        Some(Self { vnode, json: Compact::of(PodListItem { metadata: pod.metadata, spec, status }) })
     }
 }
 
@@ -91,25 +91,28 @@ impl Proxier {
             })
         });
         let vnodes_changed = watch::Sender::new(());
-        let announcer = vnodes_changed.clone();
-        vnodes.subscribe(move |_, _| announcer.send_replace(()));
-        let mention = prefix.clone();
+        let notifier = vnodes_changed.clone();
+        vnodes.subscribe(move |_, _| notifier.send_replace(()));
+        let vnode_prefix = prefix.clone();
         let pods = Cache::new(Objects::of::<Pod>(home), move |pod| ListedPod::read(pod, &prefix));
-        // Only whose a pod is and where it runs are read.
+        // Metrics need only a physical pod's owner and node.
         let unread = ["spec.affinity", "spec.containers", "spec.initContainers", "spec.volumes", "status"];
         let mounted = Objects::of::<Pod>(&worker).within(mount).without(unread);
         let physical_pods =
-            Cache::new(mounted, move |pod| PhysicalPod::read(&pod.metadata, &pod.data, &uid).map(MeteredPod::of));
+            Cache::new(mounted, move |pod| PhysicalPod::read(&pod.metadata, &pod.data, &uid).map(PodMapping::of));
         Ok(Self {
             binding_uid: binding.uid().to_owned(),
             binding: binding.cache(home),
             vnodes: vnodes.with_labels(&of_cluster).indexed_by(|vnode| vec![vnode.port.to_string()]),
             vnodes_changed,
-            pods: pods.with_fields("spec.nodeName!=").mentioning(&mention).indexed_by(|pod| vec![pod.vnode.clone()]),
+            pods: pods
+                .with_fields("spec.nodeName!=")
+                .mentioning(&vnode_prefix)
+                .indexed_by(|pod| vec![pod.vnode.clone()]),
             physical_pods: physical_pods.with_labels(&ours).indexed_by(|pod| vec![pod.vnode.clone()]),
             mount_namespace: mount.to_owned(),
             kubelets: Kubelets::new(&worker, credential),
-            gate: Gate::new(home),
+            authorizer: Authorizer::new(home),
             tls: Tls::new(home, &options)?,
             streams: Streams::new(options.max_streams),
             worker,
@@ -127,13 +130,14 @@ impl Proxier {
         join!(self.binding.watch(), self.vnodes.watch(), self.pods.watch(), self.tls.watch(), for_metrics);
     }
 
-    /// Waits for the computing cluster only. With the worker down we must still run, and say so to callers.
-    pub async fn until_informed(&self) {
+    /// Waits for the computing cluster's caches only. With the worker down, the proxier must still start and tell its
+    /// callers so.
+    pub async fn wait_for_cache_sync(&self) {
         join!(self.binding.synced(), self.vnodes.synced(), self.pods.synced(), self.tls.synced());
     }
 
     /// Waits until no vnode has this replica's address.
-    pub async fn until_relieved(&self) {
+    pub async fn wait_for_handover(&self) {
         let (own, mut changes) = (self.options.pod_ip.to_string(), self.vnodes_changed.subscribe());
         while self.vnodes.all().iter().any(|vnode| vnode.address.as_ref() == Some(&own))
             && changes.changed().await.is_ok()

@@ -1,4 +1,5 @@
-//! The anchor: the worker's record of whom it serves, and the owner of all that we make in the mount namespace.
+//! The anchor is the ConfigMap that records which binding a worker serves. It owns every object that the syncer makes
+//! in the mount namespace.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kubeocean_api::{
@@ -24,12 +25,15 @@ pub struct Claim {
 }
 
 impl Anchor {
-    /// `None` for an anchor that is being deleted: the stop switch is thrown.
+    /// Returns `None` for an anchor that is being deleted, which is how the owner stops lending.
     pub fn read(metadata: &ObjectMeta, body: &Value) -> Option<Self> {
+        if metadata.deletion_timestamp.is_some() {
+            return None;
+        }
         let annotated = |key| metadata.annotations.as_ref()?.get(key).filter(|value| !value.is_empty()).cloned();
         let binding_name = annotated(annotation::BINDING_NAME).unwrap_or_default();
         Some(Self {
-            uid: metadata.uid.clone().filter(|_| metadata.deletion_timestamp.is_none())?,
+            uid: metadata.uid.clone()?,
             namespace: metadata.namespace.clone()?,
             claim: annotated(annotation::BINDING_UID).map(|binding_uid| Claim { binding_name, binding_uid }),
             allows_storage: body["data"][STORAGE_CONSENT_KEY] == "true",
@@ -59,7 +63,7 @@ impl Anchor {
     }
 }
 
-/// Whether an object in the worker carries this binding's marks.
+/// Whether an object in the worker has this binding's UID label.
 pub fn is_marked(metadata: &ObjectMeta, binding_uid: &str) -> bool {
     metadata.labels.as_ref().and_then(|labels| labels.get(label::BINDING_UID)).is_some_and(|uid| uid == binding_uid)
 }

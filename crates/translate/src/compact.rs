@@ -3,11 +3,11 @@
 use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
 use serde::{Serialize, de::DeserializeOwned};
 
-/// What Kubernetes and the syncer write into most pods and nodes. One object is too short to repeat much of itself.
+/// The LZ4 dictionary: text that most pods and nodes contain. One object is too short to compress well alone.
 /// Any text works here, and nothing that is compressed with it outlives the process.
 const COMMON_TEXT: &[u8] = include_bytes!("compact.txt");
 
-/// Equal when the JSON is.
+/// Compressed JSON. Two values are equal exactly when their JSON text is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Compact(Box<[u8]>);
 
@@ -16,7 +16,7 @@ impl Compact {
         let mut text = Vec::with_capacity(4096);
         // Strings, numbers and JSON always serialize.
         let _ = serde_json::to_writer(&mut text, &value);
-        // Copied, since shrinking in place would leave holes in the heap.
+        // The bytes are copied, since shrinking the buffer in place would leave holes in the heap.
         Self(compress_prepend_size_with_dict(&text, COMMON_TEXT).as_slice().into())
     }
 

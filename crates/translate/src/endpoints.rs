@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{Labels, anchor::Anchor, json};
 
-/// The most that one EndpointSlice may hold.
-const MOST_ENDPOINTS: usize = 1000;
+/// The most endpoints that one EndpointSlice may hold.
+const MAX_ENDPOINTS: usize = 1000;
 
 /// A Service of the computing cluster that pods need.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +34,7 @@ pub const DNS: Mirrored = Mirrored {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Targets {
     addresses: BTreeSet<String>,
-    /// Name, protocol and number.
+    /// Each port's name, protocol and number.
     ports: Vec<(String, String, u64)>,
 }
 
@@ -63,7 +63,7 @@ impl Mirrored {
         for slice in slices {
             let same_family =
                 slice.addresses.iter().filter(|address| address.contains(':') == cluster_ip.contains(':'));
-            merged.addresses.extend(same_family.take(MOST_ENDPOINTS - merged.addresses.len()).cloned());
+            merged.addresses.extend(same_family.take(MAX_ENDPOINTS - merged.addresses.len()).cloned());
             let port = |(name, protocol): &(&str, &str)| {
                 let mut fitting = slice.ports.iter().filter(|port| port.1 == *protocol);
                 let number = fitting.clone().find(|port| port.0 == *name).or_else(|| fitting.next())?.2;

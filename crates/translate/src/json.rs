@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-/// The elements of an array, and none of anything else.
+/// The elements of an array. Any other value has none.
 pub fn items(array: &Value) -> impl Iterator<Item = &Value> {
     array.as_array().into_iter().flatten()
 }
@@ -12,7 +12,7 @@ pub fn items_mut<'a>(parent: &'a mut Value, field: &str) -> impl Iterator<Item =
     parent.get_mut(field).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
-/// A string's text, and nothing of anything else.
+/// The text of a string. Any other value gives the empty string.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }

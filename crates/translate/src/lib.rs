@@ -1,4 +1,4 @@
-//! Between the two clusters' objects. Nothing here does I/O or reads a clock.
+//! Translates between the two clusters' objects. Nothing here does I/O or reads a clock.
 //!
 //! [`node`] turns a worker node into a vnode. [`pod`] turns a virtual pod into a physical pod, and its status back.
 //! [`copies`], [`storage`] and [`endpoints`] make what those pods need in the mount namespace.

@@ -4,17 +4,18 @@ use md5::{Digest, Md5};
 
 /// The longest DNS label and label value.
 pub const LONGEST_LABEL: usize = 63;
-const KEPT_PREFIX: usize = 30;
+const READABLE_PREFIX_LENGTH: usize = 30;
 const FIRST_PORT: u32 = 15_000;
-const PORTS: u32 = 50_536;
+const PORT_COUNT: u32 = 50_536;
 
-/// MD5, because existing names are made with it. Nothing is trusted for its name alone.
+/// The MD5 of the text, which existing names are made with. It need not be secure: nothing is trusted for its name
+/// alone.
 pub fn hash(text: &str) -> String {
     hex::encode(Md5::digest(text))
 }
 
 fn shorten(name: &str, unique: &str) -> String {
-    format!("{}-{}", name[..name.floor_char_boundary(KEPT_PREFIX)].trim_end_matches('.'), hash(unique))
+    format!("{}-{}", name[..name.floor_char_boundary(READABLE_PREFIX_LENGTH)].trim_end_matches('.'), hash(unique))
 }
 
 /// The name in the mount namespace of an object of the computing cluster.
@@ -57,7 +58,7 @@ pub fn label_value(text: &str) -> String {
 /// The ports that a vnode's kubelet API may use, in order of preference.
 pub fn ports(vnode: &str) -> impl Iterator<Item = u16> + use<> {
     let fnv = vnode.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    (0..PORTS).filter_map(move |step| u16::try_from(FIRST_PORT + (fnv % PORTS + step) % PORTS).ok())
+    (0..PORT_COUNT).filter_map(move |step| u16::try_from(FIRST_PORT + (fnv % PORT_COUNT + step) % PORT_COUNT).ok())
 }
 
 #[cfg(test)]

@@ -18,16 +18,16 @@ use crate::{
     },
 };
 
-const SHARED_FIELDS: [&str; 4] = ["accessModes", "capacity", "mountOptions", "volumeMode"];
-/// The computing cluster's scheduler has checked the node affinity, against the same labels.
-const LEFT_FIELDS: [&str; 5] =
+const COPIED_FIELDS: [&str; 4] = ["accessModes", "capacity", "mountOptions", "volumeMode"];
+/// Fields that the copy does not get. The computing cluster's scheduler has already checked the node affinity.
+const DROPPED_FIELDS: [&str; 5] =
     ["claimRef", "nodeAffinity", "persistentVolumeReclaimPolicy", "storageClassName", "volumeAttributesClassName"];
-/// Not `hostPath` or `local`, which would be the owner's own disks.
-const SOURCES: [&str; 9] =
+/// `hostPath` and `local` are not allowed, since they would be the owner's own disks.
+const ALLOWED_SOURCES: [&str; 9] =
     ["csi", "nfs", "iscsi", "rbd", "cephfs", "flexVolume", "awsElasticBlockStore", "azureDisk", "gcePersistentDisk"];
 const SECRET_FIELDS: [&str; 4] =
     ["secretRef", "controllerPublishSecretRef", "nodeStageSecretRef", "nodePublishSecretRef"];
-/// Volumes are expanded by the computing cluster, so these need not leave it.
+/// The computing cluster expands volumes itself, so these Secrets are not copied.
 const EXPANSION_SECRET_FIELDS: [&str; 2] = ["controllerExpandSecretRef", "nodeExpandSecretRef"];
 
 #[derive(Debug)]
@@ -44,11 +44,11 @@ pub fn copies(claim: &Reference, volume_name: &str, volume: &Value, anchor: &Anc
         "claimRef": { "namespace": anchor.namespace, "name": claim_copy },
     });
     for (field, mut value) in
-        json::fields(volume).into_iter().filter(|(field, _)| !LEFT_FIELDS.contains(&field.as_str()))
+        json::fields(volume).into_iter().filter(|(field, _)| !DROPPED_FIELDS.contains(&field.as_str()))
     {
-        if SOURCES.contains(&field.as_str()) {
+        if ALLOWED_SOURCES.contains(&field.as_str()) {
             secrets.extend(rename_secrets(&mut value, claim, anchor));
-        } else if !SHARED_FIELDS.contains(&field.as_str()) {
+        } else if !COPIED_FIELDS.contains(&field.as_str()) {
             return Err(Refusal::new(
                 format!("PersistentVolume {volume_name}: spec.{field}"),
                 "is not supported on a vnode",

@@ -17,7 +17,7 @@ use kubeocean_e2e::{
 use crate::{
     bare::Bare,
     counters,
-    observer::{Observer, Seen},
+    observer::{Milestone, Observer},
     report::progress,
 };
 
@@ -25,7 +25,7 @@ pub const TEAM: &str = "team";
 pub const PODS_PER_NODE: usize = 10;
 pub const PODS_PER_GROUP: usize = 100;
 /// A leader must sit out the restart of an API server, which at the full size can outlast the usual deadline.
-const PATIENT_LEADER: [&str; 2] = ["--leader-election-lease-duration=150s", "--leader-election-renew-deadline=120s"];
+const LONG_LEADER_LEASE: [&str; 2] = ["--leader-election-lease-duration=150s", "--leader-election-renew-deadline=120s"];
 
 pub struct Fleet {
     pub computing: Bare,
@@ -68,7 +68,7 @@ impl Fleet {
         // The manager and the proxier use another account, so that their calls are not counted as the syncer's.
         FIRST.store_secret("kubeconfig", &std::fs::read_to_string(WORKER.file("admin.kubeconfig")).unwrap());
         let manager =
-            start_server("manager", &[&local::template_flags()[..], &PATIENT_LEADER.map(str::to_owned)].concat());
+            start_server("manager", &[&local::template_flags()[..], &LONG_LEADER_LEASE.map(str::to_owned)].concat());
         COMPUTING.create(&FIRST.binding_with(json!({ "nodeSelector": null })));
         COMPUTING.until("clusterbindings", FIRST.binding, |binding| binding.is("Connected"));
         FIRST.set_policy(json!({ "resourceLimits": null }));
@@ -98,7 +98,7 @@ impl Fleet {
             kubelets: None,
         };
         fleet.syncer = Some(fleet.start_syncer());
-        fleet.observer.until(Seen::VnodeReady, "", FIRST.nodes.len());
+        fleet.observer.until(Milestone::VnodeReady, "", FIRST.nodes.len());
         fleet
     }
 
@@ -111,7 +111,7 @@ impl Fleet {
             format!(
                 "\"$KUBEOCEAN_BINARY\" syncer --metrics-bind-address=127.0.0.1:{port} --health-probe-bind-address=0 \
                  --worker-kubeconfig \"$WORKER_KUBECONFIG\" --leader-election-identity=$$ {}",
-                PATIENT_LEADER.join(" ")
+                LONG_LEADER_LEASE.join(" ")
             )
         });
         let arguments = [
@@ -146,7 +146,7 @@ impl Fleet {
             files.into_iter().chain(folders).chain(names).chain(["--pod-network=127.250.0.0".to_owned()]).collect();
         let simulator = PathBuf::from(std::env::var_os("KUBEOCEAN_SIMULATOR").unwrap());
         self.kubelets = Some(Process::start("bench-kubelets", &simulator, &arguments));
-        self.observer.until(Seen::VnodeReady, "", nodes + FIRST.nodes.len());
+        self.observer.until(Milestone::VnodeReady, "", nodes + FIRST.nodes.len());
 
         self.worker.flood("POST", nodes * 20, |index| {
             (

@@ -8,7 +8,7 @@ mod fleet;
 mod observer;
 mod pods;
 mod report;
-mod standing;
+mod steady_state;
 mod streams;
 
 use std::path::PathBuf;
@@ -49,16 +49,16 @@ fn main() {
         Size::Streams => streams::measure(&mut report),
         size => {
             let mut fleet = Fleet::start(options.syncer);
-            standing::tutorial(&mut fleet, &mut report);
+            steady_state::tutorial(&mut fleet, &mut report);
             fleet.grow(if size == Size::Full { 1000 } else { 100 });
             pods::burst(&fleet, options.small.as_deref(), &mut report);
             pods::latency(&fleet, &mut report);
-            standing::idle(&fleet, &mut report);
-            standing::window_edge(&fleet, &mut report);
-            standing::unrelated_secrets(&fleet, &mut report);
-            standing::scrape(&fleet, &mut report);
-            standing::relist(&fleet, &mut report);
-            standing::restart(&mut fleet, &mut report);
+            steady_state::idle(&fleet, &mut report);
+            steady_state::window_edge(&fleet, &mut report);
+            steady_state::unrelated_secrets(&fleet, &mut report);
+            steady_state::scrape(&fleet, &mut report);
+            steady_state::relist(&fleet, &mut report);
+            steady_state::restart(&mut fleet, &mut report);
             pods::removal(&fleet, &mut report);
         }
     }

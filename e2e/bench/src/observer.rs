@@ -1,4 +1,4 @@
-//! Watches that note when each thing was first seen.
+//! Watches both clusters, and records when each pod and vnode first reaches each milestone.
 
 use std::{
     collections::HashMap,
@@ -13,13 +13,13 @@ use parking_lot::Mutex;
 
 use crate::{bare::Bare, fleet::TEAM};
 
-/// What some running pods are given while the syncer is down.
+/// The label that some running pods are given while the syncer is down.
 pub const NEW_LABEL: &str = "relabelled";
 /// Far longer than any step of the full size takes.
-const PATIENCE: Duration = Duration::from_secs(1800);
+const TIMEOUT: Duration = Duration::from_secs(1800);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Seen {
+pub enum Milestone {
     Bound,
     Running,
     Removed,
@@ -31,11 +31,11 @@ pub enum Seen {
     VnodeClosed,
 }
 
-/// By virtual pod or vnode.
+/// The time of each milestone, by the name of the virtual pod or vnode.
 #[derive(Clone, Default)]
-pub struct Observer(Arc<Mutex<HashMap<Seen, HashMap<String, Instant>>>>);
+pub struct Observer(Arc<Mutex<HashMap<Milestone, HashMap<String, Instant>>>>);
 
-/// A name, and two facts about what has it.
+/// A name and two flags: for a pod, whether it runs and is relabelled; for a vnode, whether it is Ready and closed.
 type Facts = (String, bool, bool);
 
 impl Observer {
@@ -48,64 +48,64 @@ impl Observer {
         let virtual_pods = Cache::new(Objects::of::<Pod>(&computing.0).within(TEAM).without(["spec"]), move |found| {
             pod(found.metadata.name.as_ref(), &found)
         });
-        observer.follow(virtual_pods, |_, new| match new {
-            Some((_, runs, _)) => [Some(Seen::Bound), runs.then_some(Seen::Running)],
-            None => [Some(Seen::Removed), None],
+        observer.watch(virtual_pods, |_, new| match new {
+            Some((_, runs, _)) => [Some(Milestone::Bound), runs.then_some(Milestone::Running)],
+            None => [Some(Milestone::Removed), None],
         });
         let physical_pods = Cache::new(Objects::of::<Pod>(&worker.0).within(MOUNT).without(["spec"]), move |found| {
             pod(found.metadata.annotations.as_ref()?.get("kubeocean.io/virtual-pod-name"), &found)
         });
-        observer.follow(physical_pods, |_, new| {
+        observer.watch(physical_pods, |_, new| {
             let running = new.filter(|new| new.1);
             [
-                new.map(|_| Seen::Created),
-                running.map(|new| if new.2 { Seen::PhysicalRelabelled } else { Seen::PhysicalRunning }),
+                new.map(|_| Milestone::Created),
+                running.map(|new| if new.2 { Milestone::PhysicalRelabelled } else { Milestone::PhysicalRunning }),
             ]
         });
         let vnodes = Cache::new(Objects::of::<Node>(&computing.0), |node| {
             let is_closed = node.data.taints().iter().any(|taint| taint.contains("out-of-time-windows"));
             Some((node.metadata.name.filter(|name| name.starts_with("vnode-"))?, node.data.is("Ready"), is_closed))
         });
-        observer.follow(vnodes, |old, new| {
-            let left = old.is_some_and(|old| old.1).then_some(Seen::VnodeLeftReady);
+        observer.watch(vnodes, |old, new| {
+            let left = old.is_some_and(|old| old.1).then_some(Milestone::VnodeLeftReady);
             [
-                if new.is_some_and(|new| new.1) { Some(Seen::VnodeReady) } else { left },
-                new.filter(|new| new.2).map(|_| Seen::VnodeClosed),
+                if new.is_some_and(|new| new.1) { Some(Milestone::VnodeReady) } else { left },
+                new.filter(|new| new.2).map(|_| Milestone::VnodeClosed),
             ]
         });
         observer
     }
 
-    fn follow(&self, cache: Cache<Facts>, judge: fn(Option<&Facts>, Option<&Facts>) -> [Option<Seen>; 2]) {
+    fn watch(&self, cache: Cache<Facts>, milestones: fn(Option<&Facts>, Option<&Facts>) -> [Option<Milestone>; 2]) {
         let times = self.0.clone();
         cache.subscribe(move |old, new| {
             let (now, name) = (Instant::now(), &new.or(old).unwrap().0);
-            for seen in judge(old.map(|old| &**old), new.map(|new| &**new)).into_iter().flatten() {
-                times.lock().entry(seen).or_default().entry(name.clone()).or_insert(now);
+            for milestone in milestones(old.map(|old| &**old), new.map(|new| &**new)).into_iter().flatten() {
+                times.lock().entry(milestone).or_default().entry(name.clone()).or_insert(now);
             }
         });
         RUNTIME.spawn(async move { cache.watch().await });
     }
 
-    /// When it was first seen of each name with that prefix.
-    pub fn times(&self, seen: Seen, prefix: &str) -> HashMap<String, Instant> {
+    /// When each object with that name prefix first reached the milestone.
+    pub fn times(&self, milestone: Milestone, prefix: &str) -> HashMap<String, Instant> {
         let all = self.0.lock();
-        let matching = all.get(&seen).into_iter().flatten().filter(|(name, _)| name.starts_with(prefix));
+        let matching = all.get(&milestone).into_iter().flatten().filter(|(name, _)| name.starts_with(prefix));
         matching.map(|(name, time)| (name.clone(), *time)).collect()
     }
 
-    /// Waits until it was seen of `count` names with that prefix, and returns the time of the last.
-    pub fn until(&self, seen: Seen, prefix: &str, count: usize) -> Instant {
-        let (started, mut told) = (Instant::now(), Instant::now());
+    /// Waits until `count` objects with that name prefix have reached the milestone, and returns the time of the last.
+    pub fn until(&self, milestone: Milestone, prefix: &str, count: usize) -> Instant {
+        let (started, mut last_progress) = (Instant::now(), Instant::now());
         loop {
-            let times = self.times(seen, prefix);
+            let times = self.times(milestone, prefix);
             if times.len() >= count {
                 return times.into_values().max().unwrap();
             }
-            assert!(started.elapsed() < PATIENCE, "only {} of {count} were {seen:?}", times.len());
-            if told.elapsed() > Duration::from_secs(15) {
-                eprintln!("    {seen:?}: {} of {count}", times.len());
-                told = Instant::now();
+            assert!(started.elapsed() < TIMEOUT, "only {} of {count} were {milestone:?}", times.len());
+            if last_progress.elapsed() > Duration::from_secs(15) {
+                eprintln!("    {milestone:?}: {} of {count}", times.len());
+                last_progress = Instant::now();
             }
             std::thread::sleep(Duration::from_millis(500));
         }

@@ -12,7 +12,7 @@ use crate::{
     bare::milliseconds,
     counters::{self, Calls},
     fleet::{self, Fleet, PODS_PER_GROUP, TEAM},
-    observer::Seen,
+    observer::Milestone,
     report::{Report, percentile, progress, recorded},
 };
 
@@ -26,7 +26,7 @@ pub fn burst(fleet: &Fleet, small: Option<&Path>, report: &mut Report) {
     let spent = || (counters::cpu(fleet.syncer_pid()), counters::control_planes_cpu());
     let (calls, before, started) = (Calls::once_settled(), spent(), Instant::now());
     fleet.computing.flood("POST", count, |index| fleet.leased("burst-", index));
-    let ended = fleet.observer.until(Seen::Running, "burst-", count);
+    let ended = fleet.observer.until(Milestone::Running, "burst-", count);
     let (after, calls) = (spent(), Calls::since(calls));
 
     let per_pod = |amount: f64| amount / count as f64;
@@ -49,7 +49,7 @@ pub fn burst(fleet: &Fleet, small: Option<&Path>, report: &mut Report) {
     report.at_most("Burst: status writes per pod", per_pod(calls.statuses), "", 1.0);
     report.at_most(
         "Burst: vnodes that left Ready",
-        fleet.observer.times(Seen::VnodeLeftReady, "").len() as f64,
+        fleet.observer.times(Milestone::VnodeLeftReady, "").len() as f64,
         "",
         0.0,
     );
@@ -83,12 +83,13 @@ pub fn latency(fleet: &Fleet, report: &mut Report) {
         }
         bare.into_iter().unzip()
     });
-    fleet.observer.until(Seen::Running, "paced-", PACED_PODS);
-    let delays = |from: Seen, to: Seen| {
+    fleet.observer.until(Milestone::Running, "paced-", PACED_PODS);
+    let delays = |from: Milestone, to: Milestone| {
         let (from, to) = (fleet.observer.times(from, "paced-"), fleet.observer.times(to, "paced-"));
         from.iter().map(|(name, start)| milliseconds(to[name].saturating_duration_since(*start))).collect::<Vec<_>>()
     };
-    let (starts, statuses) = (delays(Seen::Bound, Seen::Created), delays(Seen::PhysicalRunning, Seen::Running));
+    let (starts, statuses) =
+        (delays(Milestone::Bound, Milestone::Created), delays(Milestone::PhysicalRunning, Milestone::Running));
     for (name, samples, bare, percent, factor) in [
         ("Bound until the physical pod exists, median", &starts, &creates, 50, 6.0),
         ("Bound until the physical pod exists, p99", &starts, &creates, 99, 6.0),
@@ -107,7 +108,7 @@ pub fn removal(fleet: &Fleet, report: &mut Report) {
     fleet
         .computing
         .flood("DELETE", PACED_PODS, |index| (format!("/api/v1/namespaces/{TEAM}/pods/paced-{index}"), Value::Null));
-    fleet.observer.until(Seen::Removed, "paced-", PACED_PODS);
+    fleet.observer.until(Milestone::Removed, "paced-", PACED_PODS);
     eventually_eq!(tokens(), before - PACED_PODS);
     let calls = Calls::since(calls);
     report.at_most(

@@ -72,7 +72,7 @@ pub fn progress(step: &str) {
     eprintln!("==> {step}");
 }
 
-/// The nearest rank.
+/// A percentile, by the nearest-rank method.
 pub fn percentile(samples: &[f64], percent: usize) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);

@@ -16,7 +16,7 @@ impl AddressPool {
         self.0.pop_front()
     }
 
-    pub fn give_back(&mut self, address: Ipv4Addr) {
+    pub fn release(&mut self, address: Ipv4Addr) {
         self.0.push_back(address);
     }
 }
@@ -30,7 +30,7 @@ mod tests {
         let mut pool = AddressPool::new(Ipv4Addr::new(127, 65, 0, 0));
         let first = pool.take().unwrap();
         assert_eq!(first, Ipv4Addr::new(127, 65, 0, 1));
-        pool.give_back(first);
+        pool.release(first);
         let rest: Vec<_> = std::iter::from_fn(|| pool.take()).collect();
         assert_eq!(rest.len(), 256 * 254);
         assert_eq!(rest.iter().position(|address| *address == first), Some(rest.len() - 1));

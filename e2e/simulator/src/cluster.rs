@@ -45,7 +45,7 @@ impl Cluster {
     }
 
     /// Sends a write to a pod once its turn has come.
-    pub async fn in_turn<T>(&self, request: impl Future<Output = T>) -> T {
+    pub async fn throttled<T>(&self, request: impl Future<Output = T>) -> T {
         let _permit = self.pod_writes.acquire().await;
         request.await
     }

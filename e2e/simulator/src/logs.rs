@@ -55,7 +55,9 @@ pub async fn read(container: &Container, options: LogOptions) -> io::Result<impl
     let file = match &container.kind {
         Kind::Simulated { .. } if options.previous => return Err(io::ErrorKind::NotFound.into()),
         Kind::Simulated { log, .. } => {
-            if let Some(started) = reports.borrow().started().filter(|_| options.timestamps) {
+            if options.timestamps
+                && let Some(started) = reports.borrow().started()
+            {
                 so_far.extend(format!("{:.9} ", started.0).bytes());
             }
             so_far.extend(log.bytes());

@@ -90,7 +90,7 @@ async fn main() -> Result<()> {
         let listener = server::listen(*address, options.port).await?;
         tasks.spawn(server::serve(listener, tls.clone(), pods.clone()));
     }
-    tasks.spawn(pods.follow(cluster.clone()));
+    tasks.spawn(pods.watch(cluster.clone()));
     node::register_all(&cluster, options.port).await?;
     tasks.spawn(node::keep_ready(cluster));
 

@@ -49,7 +49,7 @@ impl PodWorker {
                 return self.complete_deletion().await;
             };
             self.run_containers(Placement { host: self.host, address, started: now() }).await;
-            self.cluster.addresses.lock().await.give_back(address);
+            self.cluster.addresses.lock().await.release(address);
         }
         self.complete_deletion().await;
     }
@@ -100,7 +100,7 @@ impl PodWorker {
         // A strategic patch keeps others' conditions, and the UID keeps it off a new pod of the same name.
         let patch = Patch::Strategic(json!({"metadata": {"uid": self.pod.uid()}, "status": status::as_patch(status)}));
         let name = self.pod.name_any();
-        match self.cluster.in_turn(self.api.patch_status(&name, &PatchParams::default(), &patch)).await {
+        match self.cluster.throttled(self.api.patch_status(&name, &PatchParams::default(), &patch)).await {
             Ok(pod) => self.pod = Arc::new(pod),
             Err(error) => {
                 if !has_code(&error, &[404]) {
@@ -122,7 +122,7 @@ impl PodWorker {
         let name = self.pod.name_any();
         let same_pod = Preconditions { uid: self.pod.uid(), resource_version: None };
         let at_once = DeleteParams::default().grace_period(0).preconditions(same_pod);
-        while let Err(error) = self.cluster.in_turn(self.api.delete(&name, &at_once)).await
+        while let Err(error) = self.cluster.throttled(self.api.delete(&name, &at_once)).await
             && !has_code(&error, &[404, 409])
         {
             warn!(pod = name, %error, "cannot complete the deletion");

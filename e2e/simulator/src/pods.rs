@@ -33,7 +33,7 @@ impl Pods {
         pods.get(&(namespace, pod))?.containers.iter().find(|container| container.name == name).cloned()
     }
 
-    pub async fn follow(self: Arc<Self>, cluster: Arc<Cluster>) {
+    pub async fn watch(self: Arc<Self>, cluster: Arc<Cluster>) {
         let scheduled = watcher::Config::default().fields("spec.nodeName!=");
         let mut events = watcher::watcher(Api::<Pod>::all(cluster.client.clone()), scheduled).default_backoff().boxed();
         let mut listed = HashSet::new();

@@ -16,7 +16,7 @@ use crate::container::Container;
 /// Tests wait for readiness, so a container that is not ready is asked more often than its probe says.
 const UNREADY_PERIOD: Duration = Duration::from_millis(250);
 
-pub async fn follow_readiness(container: &Container, spec: &core::Container, address: Ipv4Addr) -> Infallible {
+pub async fn probe_readiness(container: &Container, spec: &core::Container, address: Ipv4Addr) -> Infallible {
     let Some(probe) = &spec.readiness_probe else {
         container.update(|report| report.ready = true);
         return std::future::pending().await;

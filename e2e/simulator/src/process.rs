@@ -25,7 +25,7 @@ const VOLUME_REFRESH_PERIOD: Duration = Duration::from_secs(10);
 const KILLED: i32 = 137;
 
 /// Why a container cannot start yet: a kubelet's reason, and the cause.
-type Obstacle = (&'static str, anyhow::Error);
+type WaitingReason = (&'static str, anyhow::Error);
 
 pub async fn supervise(container: &Container, log: &Path, sandbox: &Sandbox, mut stop: StopSignal) {
     let Some(pod_spec) = &sandbox.pod.spec else { return };
@@ -41,7 +41,7 @@ pub async fn supervise(container: &Container, log: &Path, sandbox: &Sandbox, mut
         container.update(|report| report.start(now()));
         let code = tokio::select! {
             code = wait_or_stop(&mut child, &mut stop) => code,
-            never = probe::follow_readiness(container, spec, sandbox.placement.address) => match never {},
+            never = probe::probe_readiness(container, spec, sandbox.placement.address) => match never {},
             never = refresh_volumes(sandbox) => match never {},
         };
         info!(pod = sandbox.pod.name_any(), container = container.name, code, "exited");
@@ -90,7 +90,7 @@ async fn start_when_possible(
     }
 }
 
-async fn start(spec: &core::Container, log: &Path, sandbox: &Sandbox) -> Result<Child, Obstacle> {
+async fn start(spec: &core::Container, log: &Path, sandbox: &Sandbox) -> Result<Child, WaitingReason> {
     let image = spec.image.as_deref().unwrap_or_default();
     let program = (sandbox.cluster.programs.find(image))
         .with_context(|| format!("the image {image} is not in the lab: add it with `lab.sh load`"))

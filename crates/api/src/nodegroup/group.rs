@@ -203,7 +203,7 @@ pub struct UnhealthyCondition {
     pub after: Option<Period>,
 }
 
-/// Without a type, since YAML reads a bare `True` as a boolean.
+/// The schema has no type, since YAML reads a bare `True` as a boolean.
 fn condition_status(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "x-kubernetes-preserve-unknown-fields": true,

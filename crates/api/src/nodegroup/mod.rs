@@ -21,7 +21,7 @@ pub const REMOVE_FIRST_ANNOTATION: &str = "kubeocean.io/remove-first";
 pub const HOLD_ANNOTATION: &str = "kubeocean.io/hold";
 /// On a WorkerMachine, `"true"` lets its deletion finish without draining or releasing it.
 pub const ABANDON_ANNOTATION: &str = "kubeocean.io/abandon";
-/// On all three kinds.
+/// The finalizer on WorkerClusters, NodeGroups and WorkerMachines.
 pub const FINALIZER: &str = "kubeocean.io/nodegroup";
 /// The group of our bootstrap tokens, which may ask for certificates but gets none approved automatically.
 pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:kubeocean";

@@ -1,4 +1,5 @@
-//! Fetching from the worker's kubelets: on demand, once for all who ask within a few seconds, and each on its own.
+//! Scrapes the worker's kubelets on demand. Requests within a few seconds share a scrape, and a slow kubelet delays no
+//! other.
 
 use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -16,17 +17,17 @@ use tokio::time::{Instant, sleep, timeout};
 use super::text::CpuMeter;
 use crate::{
     conditions, limits,
-    route::{Refusal, Report},
+    route::{HttpError, MetricsEndpoint},
     state::{Proxier, ServedVnode},
 };
 
-/// A kubelet refreshes its own figures every 10 to 15 s.
-const KEEP: Duration = Duration::from_secs(5);
+/// How long a scrape is reused. A kubelet refreshes its own figures every 10 to 15 s.
+const CACHE_TTL: Duration = Duration::from_secs(5);
 const CONDITION: &str = "KubeletsVerified";
 const SETTING: &str = "spec.insecureSkipKubeletTLSVerify";
 
 pub struct Kubelets {
-    /// By worker node.
+    /// Each kubelet's address, by worker node.
     pub addresses: Cache<SocketAddr>,
     credential: Credential,
     by_vnode: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Kubelet>>>>,
@@ -34,10 +35,10 @@ pub struct Kubelets {
 
 #[derive(Default)]
 struct Kubelet {
-    /// With the address that it leads to, and whether it verifies.
+    /// The client, with its address and whether it verifies certificates.
     client: Option<((SocketAddr, bool), Client)>,
-    /// Failures too, or each of those waiting would try a dead kubelet in turn.
-    recent: HashMap<Report, (Instant, Result<Bytes, Refusal>)>,
+    /// Recent scrapes. Failures are cached too, or each waiting request would try a dead kubelet in turn.
+    recent: HashMap<MetricsEndpoint, (Instant, Result<Bytes, HttpError>)>,
     meter: CpuMeter,
 }
 
@@ -64,9 +65,9 @@ impl Kubelets {
 pub(super) async fn report(
     proxier: &Proxier,
     vnode: &ServedVnode,
-    report: Report,
+    report: MetricsEndpoint,
     render: impl Fn(&[u8], &mut CpuMeter) -> anyhow::Result<String>,
-) -> Result<Bytes, Refusal> {
+) -> Result<Bytes, HttpError> {
     let shared = proxier.kubelets.by_vnode.lock().entry(vnode.name.clone()).or_default().clone();
     let mut kubelet = shared.clone().lock_owned().await;
     kubelet.drop_old_reports();
@@ -74,17 +75,18 @@ pub(super) async fn report(
         return recent.clone();
     }
     let verifies = proxier.binding.only().is_none_or(|binding| !binding.0.spec.insecure_skip_kubelet_tls_verify);
-    let scraped = timeout(limits::SCRAPE_TIME, kubelet.scrape(&proxier.kubelets, &vnode.node, verifies, report)).await;
-    let scraped = scraped.unwrap_or_else(|_| Err(anyhow!("no answer within {} s", limits::SCRAPE_TIME.as_secs())));
-    note_verification(proxier, vnode, scraped.as_ref().err(), verifies).await;
+    let scraped =
+        timeout(limits::SCRAPE_TIMEOUT, kubelet.scrape(&proxier.kubelets, &vnode.node, verifies, report)).await;
+    let scraped = scraped.unwrap_or_else(|_| Err(anyhow!("no answer within {} s", limits::SCRAPE_TIMEOUT.as_secs())));
+    update_tls_condition(proxier, vnode, scraped.as_ref().err(), verifies).await;
 
     let rendered = scraped.and_then(|scraped| render(&scraped, &mut kubelet.meter)).map(Bytes::from);
     let rendered = rendered
         .map_err(|error| (StatusCode::BAD_GATEWAY, format!("cannot read the kubelet of {}: {error:#}", vnode.node)));
     kubelet.recent.insert(report, (Instant::now(), rendered.clone()));
-    // Left until the next scrape, the reports of a thousand vnodes would all be in memory at once.
+    // Drop the result on a timer, or the results of a thousand vnodes would all stay in memory until their next scrape.
     tokio::spawn(async move {
-        sleep(KEEP).await;
+        sleep(CACHE_TTL).await;
         shared.lock().await.drop_old_reports();
     });
     rendered
@@ -92,7 +94,7 @@ pub(super) async fn report(
 
 impl Kubelet {
     fn drop_old_reports(&mut self) {
-        self.recent.retain(|_, (made, _)| made.elapsed() < KEEP);
+        self.recent.retain(|_, (made, _)| made.elapsed() < CACHE_TTL);
     }
 
     async fn scrape(
@@ -100,7 +102,7 @@ impl Kubelet {
         kubelets: &Kubelets,
         node: &str,
         verifies: bool,
-        report: Report,
+        report: MetricsEndpoint,
     ) -> anyhow::Result<Bytes> {
         let target = (*kubelets.addresses.get(node).context("the node has no address")?, verifies);
         let client = match self.client.clone().filter(|(known, _)| *known == target) {
@@ -109,17 +111,17 @@ impl Kubelet {
         };
         self.client = Some((target, client.clone()));
         let path = match report {
-            Report::Resource => "/metrics/resource",
-            Report::Cadvisor | Report::CadvisorByNode => "/metrics/cadvisor",
-            Report::Summary { only_cpu_and_memory: false } => "/stats/summary",
-            Report::Summary { only_cpu_and_memory: true } => "/stats/summary?only_cpu_and_memory=true",
+            MetricsEndpoint::Resource => "/metrics/resource",
+            MetricsEndpoint::Cadvisor | MetricsEndpoint::CadvisorByNode => "/metrics/cadvisor",
+            MetricsEndpoint::Summary { only_cpu_and_memory: false } => "/stats/summary",
+            MetricsEndpoint::Summary { only_cpu_and_memory: true } => "/stats/summary?only_cpu_and_memory=true",
         };
         let answer = client
             .send(Request::get(path).body(kube::client::Body::empty())?)
             .await
             .map_err(|error| anyhow!(describe(&error)))?;
         ensure!(answer.status().is_success(), "it answered {}", answer.status());
-        Ok(Limited::new(answer.into_body(), limits::SCRAPE_BYTES)
+        Ok(Limited::new(answer.into_body(), limits::MAX_SCRAPE_BYTES)
             .collect()
             .await
             .map_err(|error| anyhow!(error))?
@@ -129,7 +131,7 @@ impl Kubelet {
 
 /// The condition names one failing vnode, and only that one's recovery or removal clears it. So replicas that see
 /// different kubelets don't undo each other's writes.
-async fn note_verification(proxier: &Proxier, vnode: &ServedVnode, failure: Option<&anyhow::Error>, verifies: bool) {
+async fn update_tls_condition(proxier: &Proxier, vnode: &ServedVnode, failure: Option<&anyhow::Error>, verifies: bool) {
     let present = conditions::get(proxier, CONDITION).filter(|condition| condition.reason == "CertificateNotTrusted");
     let blamed = present
         .as_ref()

@@ -15,34 +15,34 @@ use serde_json::Value;
 
 use crate::{
     handler::JSON,
-    route::{Refusal, Report},
+    route::{HttpError, MetricsEndpoint},
     state::{Proxier, ServedVnode},
 };
 
-/// What it takes to rename a physical pod in a kubelet's report.
+/// Maps a physical pod in a kubelet's metrics to its virtual pod.
 #[derive(Debug, PartialEq)]
-pub struct MeteredPod {
+pub struct PodMapping {
     pub vnode: String,
     name: String,
     uid: String,
     of: PodId,
 }
 
-impl MeteredPod {
+impl PodMapping {
     pub fn of(physical: PhysicalPod) -> Self {
         Self { vnode: physical.vnode, name: physical.name, uid: physical.uid, of: physical.of }
     }
 }
 
 /// The pods that one vnode may show.
-struct Roster<'a> {
+struct VnodePods<'a> {
     vnode: &'a str,
     mount_namespace: &'a str,
-    by_physical_name: HashMap<&'a str, &'a MeteredPod>,
+    by_physical_name: HashMap<&'a str, &'a PodMapping>,
 }
 
-impl<'a> Roster<'a> {
-    fn new(vnode: &'a str, mount_namespace: &'a str, pods: impl IntoIterator<Item = &'a MeteredPod>) -> Self {
+impl<'a> VnodePods<'a> {
+    fn new(vnode: &'a str, mount_namespace: &'a str, pods: impl IntoIterator<Item = &'a PodMapping>) -> Self {
         Self {
             vnode,
             mount_namespace,
@@ -50,12 +50,15 @@ impl<'a> Roster<'a> {
         }
     }
 
-    fn find(&self, namespace: &str, name: &str) -> Option<&'a MeteredPod> {
-        self.by_physical_name.get(name).copied().filter(|_| namespace == self.mount_namespace)
+    fn find(&self, namespace: &str, name: &str) -> Option<&'a PodMapping> {
+        if namespace != self.mount_namespace {
+            return None;
+        }
+        self.by_physical_name.get(name).copied()
     }
 }
 
-pub async fn serve(proxier: &Proxier, vnode: &ServedVnode, report: Report) -> Result<Response, Refusal> {
+pub async fn serve(proxier: &Proxier, vnode: &ServedVnode, report: MetricsEndpoint) -> Result<Response, HttpError> {
     if !proxier.options.metrics_enabled {
         return Err((StatusCode::NOT_FOUND, "metrics are turned off".to_owned()));
     }
@@ -64,23 +67,23 @@ pub async fn serve(proxier: &Proxier, vnode: &ServedVnode, report: Report) -> Re
     }
     let render = |scraped: &[u8], meter: &mut text::CpuMeter| {
         let pods = proxier.physical_pods.find(&vnode.name);
-        let roster = Roster::new(&vnode.name, &proxier.mount_namespace, pods.iter().map(|pod| &**pod));
+        let vnode_pods = VnodePods::new(&vnode.name, &proxier.mount_namespace, pods.iter().map(|pod| &**pod));
         let lines = String::from_utf8_lossy(scraped);
         Ok(match report {
-            Report::Cadvisor => text::cadvisor(&lines, &roster, false),
-            Report::CadvisorByNode => text::cadvisor(&lines, &roster, true),
-            Report::Resource => text::resource(&lines, &roster, meter, clock::now()),
-            Report::Summary { .. } => {
+            MetricsEndpoint::Cadvisor => text::cadvisor(&lines, &vnode_pods, false),
+            MetricsEndpoint::CadvisorByNode => text::cadvisor(&lines, &vnode_pods, true),
+            MetricsEndpoint::Resource => text::resource(&lines, &vnode_pods, meter, clock::now()),
+            MetricsEndpoint::Summary { .. } => {
                 let volumes_of = |pod: &PodId| {
                     let listed = proxier.pods.get(&pod.key()).map(|listed| listed.json.read::<Value>());
                     listed.map(|listed| listed["spec"]["volumes"].clone()).unwrap_or_default()
                 };
-                summary::summary(&serde_json::from_slice(scraped)?, &roster, volumes_of).to_string()
+                summary::summary(&serde_json::from_slice(scraped)?, &vnode_pods, volumes_of).to_string()
             }
         })
     };
     let body = kubelets::report(proxier, vnode, report, render).await?;
-    let content_type = if matches!(report, Report::Summary { .. }) {
+    let content_type = if matches!(report, MetricsEndpoint::Summary { .. }) {
         JSON
     } else {
         [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")]
@@ -89,7 +92,7 @@ pub async fn serve(proxier: &Proxier, vnode: &ServedVnode, report: Report) -> Re
 }
 
 #[cfg(test)]
-fn example_pod() -> MeteredPod {
+fn example_pod() -> PodMapping {
     let of = PodId { namespace: "team".into(), name: "app".into(), uid: "v-1".into() };
-    MeteredPod { vnode: "vnode".into(), name: "app-hash".into(), uid: "p-1".into(), of }
+    PodMapping { vnode: "vnode".into(), name: "app-hash".into(), uid: "p-1".into(), of }
 }

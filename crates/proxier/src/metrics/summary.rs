@@ -6,16 +6,16 @@ use kubeocean_translate::{
 };
 use serde_json::{Value, json};
 
-use super::Roster;
+use super::VnodePods;
 
 const CPU: [&str; 2] = ["usageNanoCores", "usageCoreNanoSeconds"];
 const MEMORY: [&str; 5] = ["usageBytes", "workingSetBytes", "rssBytes", "pageFaults", "majorPageFaults"];
 
 /// The vnode's pods, and their sum as the node. `volumes_of` gives a virtual pod's `spec.volumes`.
-pub(super) fn summary(scraped: &Value, roster: &Roster, volumes_of: impl Fn(&PodId) -> Value) -> Value {
+pub(super) fn summary(scraped: &Value, vnode_pods: &VnodePods, volumes_of: impl Fn(&PodId) -> Value) -> Value {
     let rename = |stats: &Value| {
         let named = &stats["podRef"];
-        let pod = &roster
+        let pod = &vnode_pods
             .find(json::text(&named["namespace"]), json::text(&named["name"]))
             .filter(|pod| named["uid"] == pod.uid)?
             .of;
@@ -38,7 +38,7 @@ pub(super) fn summary(scraped: &Value, roster: &Roster, volumes_of: impl Fn(&Pod
         let sums = fields.iter().map(|field| (*field, json!(sum(field))));
         sums.chain([("time", scraped["node"][kind]["time"].clone())]).collect::<Value>()
     };
-    let node = json!({ "nodeName": roster.vnode, "startTime": scraped["node"]["startTime"], "cpu": total("cpu", &CPU), "memory": total("memory", &MEMORY) });
+    let node = json!({ "nodeName": vnode_pods.vnode, "startTime": scraped["node"]["startTime"], "cpu": total("cpu", &CPU), "memory": total("memory", &MEMORY) });
     json!({ "node": node, "pods": pods })
 }
 
@@ -61,7 +61,7 @@ mod tests {
             json!({ "node": node, "pods": [stats("mount", "p-1"), stats("mount", "p-0"), stats("owner", "p-1")] });
         let (pod, volumes) =
             (example_pod(), json!([{ "name": "v", "persistentVolumeClaim": { "claimName": "data" } }]));
-        let shown = summary(&scraped, &Roster::new("vnode", "mount", [&pod]), |_| volumes.clone());
+        let shown = summary(&scraped, &VnodePods::new("vnode", "mount", [&pod]), |_| volumes.clone());
         assert_eq!(shown["node"]["cpu"]["usageNanoCores"], 5);
         assert_eq!(shown["pods"][0]["volume"][0]["pvcRef"], json!({ "namespace": "team", "name": "data" }));
         assert_eq!(

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use super::{MeteredPod, Roster};
+use super::{PodMapping, VnodePods};
 
 /// A sample of one of the vnode's pods. Label values stay as they are written, escapes included.
 struct Sample<'a> {
@@ -12,11 +12,11 @@ struct Sample<'a> {
     labels: Vec<(&'a str, &'a str)>,
     /// The value, and perhaps a timestamp.
     rest: &'a str,
-    pod: &'a MeteredPod,
+    pod: &'a PodMapping,
 }
 
 impl<'a> Sample<'a> {
-    fn read(line: &'a str, roster: &Roster<'a>) -> Option<Self> {
+    fn read(line: &'a str, vnode_pods: &VnodePods<'a>) -> Option<Self> {
         let (name, mut rest) = line.split_once('{')?;
         let mut labels = Vec::new();
         while !rest.starts_with('}') {
@@ -31,7 +31,12 @@ impl<'a> Sample<'a> {
             rest = value[end + 1..].trim_start_matches(',');
         }
         let value_of = |wanted: &str| labels.iter().find(|(label, _)| *label == wanted).map(|(_, value)| *value);
-        Some(Self { name, pod: roster.find(value_of("namespace")?, value_of("pod")?)?, rest: rest[1..].trim(), labels })
+        Some(Self {
+            name,
+            pod: vnode_pods.find(value_of("namespace")?, value_of("pod")?)?,
+            rest: rest[1..].trim(),
+            labels,
+        })
     }
 
     fn write(&self, node: Option<&str>) -> String {
@@ -58,8 +63,13 @@ impl<'a> Sample<'a> {
     }
 }
 
-/// The vnode's samples, each family with its own comments.
-fn rewrite<'a>(lines: &'a str, roster: &Roster<'a>, node: Option<&str>, mut seen: impl FnMut(&Sample<'a>)) -> String {
+/// Keeps and renames the samples of the vnode's pods, with the HELP and TYPE comments of their families.
+fn rewrite<'a>(
+    lines: &'a str,
+    vnode_pods: &VnodePods<'a>,
+    node: Option<&str>,
+    mut seen: impl FnMut(&Sample<'a>),
+) -> String {
     let (mut text, mut comments) = (String::new(), Vec::new());
     for line in lines.lines() {
         if line.starts_with('#') {
@@ -67,7 +77,7 @@ fn rewrite<'a>(lines: &'a str, roster: &Roster<'a>, node: Option<&str>, mut seen
                 comments.clear();
             }
             comments.push(line);
-        } else if let Some(sample) = Sample::read(line, roster) {
+        } else if let Some(sample) = Sample::read(line, vnode_pods) {
             text.extend(comments.drain(..).flat_map(|comment| [comment, "\n"]));
             text += &sample.write(node);
             seen(&sample);
@@ -76,8 +86,8 @@ fn rewrite<'a>(lines: &'a str, roster: &Roster<'a>, node: Option<&str>, mut seen
     text
 }
 
-pub(super) fn cadvisor(lines: &str, roster: &Roster, with_node_label: bool) -> String {
-    rewrite(lines, roster, with_node_label.then_some(roster.vnode), |_| {})
+pub(super) fn cadvisor(lines: &str, vnode_pods: &VnodePods, with_node_label: bool) -> String {
+    rewrite(lines, vnode_pods, with_node_label.then_some(vnode_pods.vnode), |_| {})
 }
 
 /// A vnode's CPU time. A plain sum over its pods would fall whenever one leaves, and a counter must not.
@@ -87,10 +97,11 @@ pub struct CpuMeter {
     by_pod: HashMap<String, f64>,
 }
 
-/// The pods' samples, and their sum in place of the node's, which would give away the owner's use.
-pub(super) fn resource(lines: &str, roster: &Roster, meter: &mut CpuMeter, now: Timestamp) -> String {
+/// Rewrites `/metrics/resource`. The node's samples become the sum of the pods', since the real ones would reveal the
+/// owner's usage.
+pub(super) fn resource(lines: &str, vnode_pods: &VnodePods, meter: &mut CpuMeter, now: Timestamp) -> String {
     let (mut memory, mut measured_at) = (0.0, None);
-    let pods = rewrite(lines, roster, None, |sample| match (sample.name, sample.number(0)) {
+    let pods = rewrite(lines, vnode_pods, None, |sample| match (sample.name, sample.number(0)) {
         ("pod_cpu_usage_seconds_total", Some(seconds)) => {
             meter.seconds += (seconds - meter.by_pod.insert(sample.pod.uid.clone(), seconds).unwrap_or(0.0)).max(0.0);
             measured_at = measured_at.max(sample.number(1).map(|milliseconds| milliseconds as i64));
@@ -98,7 +109,7 @@ pub(super) fn resource(lines: &str, roster: &Roster, meter: &mut CpuMeter, now: 
         ("pod_memory_working_set_bytes", Some(bytes)) => memory += bytes,
         _ => {}
     });
-    meter.by_pod.retain(|uid, _| roster.by_physical_name.values().any(|pod| pod.uid == *uid));
+    meter.by_pod.retain(|uid, _| vnode_pods.by_physical_name.values().any(|pod| pod.uid == *uid));
     let at = measured_at.unwrap_or(now.as_millisecond());
     // metrics-server takes a zero for a missing figure, and would show an empty vnode as unknown.
     let (cpu, memory) = (meter.seconds + 1e-6, f64::max(memory, 1.0));
@@ -132,20 +143,20 @@ container_x{namespace="mount",pod="app-hash
 # TYPE container_x counter
 container_x{container="",id="/podv-1/podv_1",image="a\"}\\",namespace="team",pod="app",node="vnode"} 0 1
 "#;
-        assert_eq!(cadvisor(lines, &Roster::new("vnode", "mount", [&pod]), true), expected);
+        assert_eq!(cadvisor(lines, &VnodePods::new("vnode", "mount", [&pod]), true), expected);
     }
 
     #[test]
     fn the_node_is_the_sum_of_its_pods_and_its_counter_never_falls() {
         let (pod, mut meter) = (example_pod(), CpuMeter::default());
-        let mut node = |cpu: &str, pods: &[&MeteredPod]| {
+        let mut node = |cpu: &str, pods: &[&PodMapping]| {
             let labels = r#"{namespace="mount",pod="app-hash"}"#;
             let lines = format!(
                 "node_cpu_usage_seconds_total 999 5\npod_cpu_usage_seconds_total{labels} {cpu} 7\npod_memory_working_set_bytes{labels} 1e+03 7\n"
             );
             let text = resource(
                 &lines,
-                &Roster::new("vnode", "mount", pods.iter().copied()),
+                &VnodePods::new("vnode", "mount", pods.iter().copied()),
                 &mut meter,
                 Timestamp::UNIX_EPOCH,
             );

@@ -1,4 +1,5 @@
-//! Getting a certificate from the cluster for this replica's own address, and renewing it. The key never leaves memory.
+//! Requests and renews this replica's serving certificate with a CertificateSigningRequest. The key never leaves
+//! memory.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,24 +17,24 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Identity, Source, configure};
+use super::{Identity, Source, server_config};
 use crate::{conditions, state::Proxier};
 
 const CONDITION: &str = "ServingCertificate";
 /// A signer that works takes a second or two.
-const PATIENCE: Duration = Duration::from_secs(20);
+const SIGNER_TIMEOUT: Duration = Duration::from_secs(20);
 /// Kubernetes deletes an approved request after an hour, so a request that old is made afresh.
-const REQUEST_LIFE: Duration = Duration::from_secs(3600);
+const CSR_LIFETIME: Duration = Duration::from_secs(3600);
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 
-pub async fn keep_issued(proxier: &Proxier) {
+pub async fn rotate_certificates(proxier: &Proxier) {
     proxier.binding.synced().await;
     let (mut expires, mut retry) = (None, FIRST_RETRY);
     loop {
-        let mut issuing = Box::pin(timeout(REQUEST_LIFE, obtain(proxier)));
+        let mut issuing = Box::pin(timeout(CSR_LIFETIME, request_certificate(proxier)));
         let mut reported = None;
         let outcome = loop {
-            if let Ok(outcome) = timeout(PATIENCE, &mut issuing).await {
+            if let Ok(outcome) = timeout(SIGNER_TIMEOUT, &mut issuing).await {
                 break outcome;
             }
             // Meanwhile a Secret may be supplied, or the last certificate expire.
@@ -55,21 +56,21 @@ pub async fn keep_issued(proxier: &Proxier) {
                     "the cluster's signer issues the proxiers' certificates",
                 )
                 .await;
-                // Two thirds of what is left, which leaves the last third for retries.
+                // Renew after two thirds of the remaining lifetime, which leaves the last third for retries.
                 let left = Duration::try_from(not_after.duration_since(clock::now())).unwrap_or_default();
                 sleep((left / 3 * 2).max(FIRST_RETRY)).await;
             }
             Ok(Err(error)) => {
                 fall_back(proxier, expires, &format!("{error:#}")).await;
                 sleep(retry).await;
-                retry = REQUEST_LIFE.min(retry * 2);
+                retry = CSR_LIFETIME.min(retry * 2);
             }
             Err(_) => {}
         }
     }
 }
 
-/// Says what is served instead, unless the last certificate is still good.
+/// Switches to the supplied or self-signed certificate and reports that, unless the last issued one is still valid.
 async fn fall_back(proxier: &Proxier, expires: Option<Timestamp>, why: &str) {
     tracing::warn!(why, "no new certificate");
     if expires.is_some_and(|expires| clock::now() < expires) {
@@ -89,7 +90,7 @@ async fn fall_back(proxier: &Proxier, expires: Option<Timestamp>, why: &str) {
     }
 }
 
-async fn obtain(proxier: &Proxier) -> anyhow::Result<(Identity, Timestamp)> {
+async fn request_certificate(proxier: &Proxier) -> anyhow::Result<(Identity, Timestamp)> {
     let (options, key) = (&proxier.options, KeyPair::generate()?);
     let mut params = CertificateParams::new([options.pod_ip.to_string()])?;
     params.distinguished_name = DistinguishedName::new();
@@ -107,19 +108,19 @@ async fn obtain(proxier: &Proxier) -> anyhow::Result<(Identity, Timestamp)> {
     let requests = Objects::of::<CertificateSigningRequest>(&proxier.server.client);
     let name = requests.create(&request).await?.name_any();
 
-    let identity = Identity { chain: answer_to(requests, &name).await?, key: key.serialize_pem() };
-    configure(&identity, "").context("the issued certificate is unusable")?;
+    let identity = Identity { chain: wait_for_certificate(requests, &name).await?, key: key.serialize_pem() };
+    server_config(&identity, "").context("the issued certificate is unusable")?;
     let (_, first) = x509_parser::pem::parse_x509_pem(identity.chain.as_bytes())?;
     let not_after = Timestamp::from_second(first.parse_x509()?.validity().not_after.timestamp())?;
     Ok((identity, not_after))
 }
 
 /// Waits for the certificate chain, or for a refusal.
-async fn answer_to(requests: Objects, name: &str) -> anyhow::Result<String> {
+async fn wait_for_certificate(requests: Objects, name: &str) -> anyhow::Result<String> {
     let read = |request: Object| {
         let status = &request.data["status"];
         let refusal = json::items(&status["conditions"]).find(|condition| condition["type"] != "Approved");
-        // Null would be read as no bytes.
+        // `ByteString` would decode null as an empty certificate.
         let chain = Some(&status["certificate"])
             .filter(|certificate| certificate.is_string())
             .and_then(|certificate| serde_json::from_value(certificate.clone()).ok())

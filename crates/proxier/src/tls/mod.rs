@@ -42,7 +42,7 @@ pub struct Tls {
     issued: Mutex<Option<Identity>>,
     supplied_folder: Option<PathBuf>,
     self_signed: Identity,
-    /// Used in place of the cluster's own, when given.
+    /// When given, this file replaces the cluster's client CA.
     client_ca_file: Option<PathBuf>,
     cluster_client_ca: Cache<String>,
     /// The last acceptor, and the identity and CAs that it was made from.
@@ -91,7 +91,7 @@ impl Tls {
                 Ok(acceptor.clone())
             }
             _ => {
-                let acceptor = TlsAcceptor::from(Arc::new(configure(&identity, &authorities)?));
+                let acceptor = TlsAcceptor::from(Arc::new(server_config(&identity, &authorities)?));
                 Ok(current.insert((identity, authorities, acceptor)).2.clone())
             }
         }
@@ -107,7 +107,7 @@ impl Tls {
 fn read_supplied(folder: &Path) -> Option<Identity> {
     let [chain, key] = ["tls.crt", "tls.key"].map(|file| std::fs::read_to_string(folder.join(file)).ok());
     let supplied = Identity { chain: chain?, key: key? };
-    configure(&supplied, "")
+    server_config(&supplied, "")
         .inspect_err(|error| tracing::warn!(%error, "the supplied certificate is unusable"))
         .ok()
         .map(|_| supplied)
@@ -115,7 +115,7 @@ fn read_supplied(folder: &Path) -> Option<Identity> {
 
 fn self_signed(address: IpAddr) -> anyhow::Result<Identity> {
     let key = KeyPair::generate()?;
-    // Nobody can verify it, so its dates mean nothing and stay at their widest.
+    // Nobody can verify a self-signed certificate, so it keeps the library's widest validity dates.
     Ok(Identity {
         chain: CertificateParams::new([address.to_string()])?.self_signed(&key)?.pem(),
         key: key.serialize_pem(),
@@ -123,7 +123,7 @@ fn self_signed(address: IpAddr) -> anyhow::Result<Identity> {
 }
 
 /// A client certificate is optional, since callers may bring a token instead. One that is sent must verify.
-fn configure(identity: &Identity, authorities: &str) -> anyhow::Result<ServerConfig> {
+fn server_config(identity: &Identity, authorities: &str) -> anyhow::Result<ServerConfig> {
     let crypto = Arc::new(kubeocean_runtime::client::crypto());
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(authorities.as_bytes()).flatten());

@@ -51,7 +51,7 @@ pub fn placeholder(vnode: &Vnode, ports: &BTreeSet<HostPort>) -> Option<Value> {
         },
         "spec": {
             "nodeName": vnode.name,
-            // Neither preempted nor evicted, either of which would free the ports.
+            // The placeholder must be neither preempted nor evicted, since either would free the ports.
             "priorityClassName": "system-node-critical",
             "tolerations": [{ "operator": "Exists" }],
             "restartPolicy": "Never",

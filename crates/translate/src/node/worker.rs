@@ -18,7 +18,7 @@ pub struct WorkerNode {
     pub(super) taints: Vec<Taint>,
     pub(super) conditions: Compact,
     pub(super) info: Compact,
-    /// `None` while its kubelet does not report.
+    /// The Ready condition, or `None` while the node's kubelet does not report.
     readiness: Option<bool>,
 }
 

@@ -1,4 +1,4 @@
-//! The owner's bounds on a physical pod, which the worker's own kubelet enforces.
+//! The owner's caps on a physical pod's grace period, deadline and limits. The worker's own kubelet enforces them.
 
 use jiff::Timestamp;
 use kubeocean_leasing::{
@@ -11,19 +11,23 @@ use super::{CONTAINER_LISTS, Refusal};
 use crate::json;
 
 /// Caps every wait that could keep a pod on the node after it was told to stop.
-pub(super) fn cap_grace(spec: &mut Value, most: i64) {
+pub(super) fn cap_grace(spec: &mut Value, max_seconds: i64) {
     const GRACE: &str = "terminationGracePeriodSeconds";
-    json::set(spec, GRACE, spec[GRACE].as_i64().unwrap_or(30).min(most));
+    json::set(spec, GRACE, spec[GRACE].as_i64().unwrap_or(30).min(max_seconds));
     let probes = ["livenessProbe", "startupProbe"].map(|probe| format!("/{probe}/{GRACE}"));
     // The API server refuses a sleep that is longer than the grace.
     let sleeps = ["preStop", "postStart"].map(|hook| format!("/lifecycle/{hook}/sleep/seconds"));
     for list in CONTAINER_LISTS {
         for container in json::items_mut(spec, list) {
-            for (pointer, most) in
-                probes.iter().map(|probe| (probe, most.max(1))).chain(sleeps.iter().map(|sleep| (sleep, most)))
+            for (pointer, max_seconds) in probes
+                .iter()
+                .map(|probe| (probe, max_seconds.max(1)))
+                .chain(sleeps.iter().map(|sleep| (sleep, max_seconds)))
             {
-                if let Some(seconds) = container.pointer_mut(pointer).filter(|seconds| seconds.as_i64() > Some(most)) {
-                    *seconds = most.into();
+                if let Some(seconds) =
+                    container.pointer_mut(pointer).filter(|seconds| seconds.as_i64() > Some(max_seconds))
+                {
+                    *seconds = max_seconds.into();
                 }
             }
         }
@@ -38,10 +42,10 @@ pub(super) fn deadline(spec: &Value, start: Timestamp, ends_at: Option<Timestamp
 
 /// Makes the CPU and memory limits equal the requests, which must be there for the pod or for each container.
 pub(super) fn limit_to_requests(spec: &mut Value) -> Result<(), Refusal> {
-    let limit = |holder: &mut Value, resource: &str| {
-        let request = holder["resources"]["requests"][resource].clone();
+    let limit = |pod_or_container: &mut Value, resource: &str| {
+        let request = pod_or_container["resources"]["requests"][resource].clone();
         let is_set = Resources::from_json(&json!({ resource: request }), Quantity::ZERO).get(resource) > Quantity::ZERO;
-        if let Some(resources) = holder.get_mut("resources") {
+        if let Some(resources) = pod_or_container.get_mut("resources") {
             let mut limits = Value::from(json::fields(&resources["limits"]));
             json::set(&mut limits, resource, is_set.then_some(request));
             json::set(resources, "limits", limits);
@@ -71,13 +75,14 @@ mod tests {
     #[test]
     fn limits_become_the_requests() {
         let both = json!({ "cpu": "1", "memory": "1Gi" });
-        let holder =
+        let pod_or_container =
             |requests: &Value, limits: Value| json!({ "resources": { "requests": requests, "limits": limits } });
-        let mut spec = json!({ "containers": [holder(&both, json!({ "cpu": "8", "example.com/gpu": "1" }))] });
+        let mut spec =
+            json!({ "containers": [pod_or_container(&both, json!({ "cpu": "8", "example.com/gpu": "1" }))] });
         limit_to_requests(&mut spec).unwrap();
         assert_eq!(
             spec["containers"][0],
-            holder(&both, json!({ "cpu": "1", "memory": "1Gi", "example.com/gpu": "1" }))
+            pod_or_container(&both, json!({ "cpu": "1", "memory": "1Gi", "example.com/gpu": "1" }))
         );
 
         let mut spec = json!({ "resources": { "requests": both }, "containers": [{}] });
@@ -87,11 +92,11 @@ mod tests {
         for (mut spec, field) in [
             (json!({ "containers": [{}] }), "spec.containers[0].resources.requests.cpu"),
             (
-                json!({ "containers": [holder(&json!({ "cpu": "1", "memory": "0" }), json!({}))] }),
+                json!({ "containers": [pod_or_container(&json!({ "cpu": "1", "memory": "0" }), json!({}))] }),
                 "spec.containers[0].resources.requests.memory",
             ),
             (
-                json!({ "initContainers": [{}], "containers": [holder(&both, json!({}))] }),
+                json!({ "initContainers": [{}], "containers": [pod_or_container(&both, json!({}))] }),
                 "spec.initContainers[0].resources.requests.cpu",
             ),
         ] {

@@ -1,4 +1,4 @@
-//! The downward API, answering for the virtual pod.
+//! Makes the downward API describe the virtual pod.
 //!
 //! Each field that would describe the physical pod is pointed at an annotation that holds the virtual pod's value.
 //! The worker's kubelet then keeps files up to date by itself.
@@ -16,7 +16,7 @@ pub(super) fn redirect(pod: &VirtualPod, spec: &mut Value) -> Labels {
     let mut annotations = Labels::new();
     let mut visit = |holder: &mut Value| {
         if let Some(Value::String(path)) = holder.pointer_mut("/fieldRef/fieldPath")
-            && let Some((key, value)) = answer(pod, path)
+            && let Some((key, value)) = annotation_for(pod, path)
         {
             *path = format!("metadata.annotations['{key}']");
             annotations.insert(key, value);
@@ -45,7 +45,7 @@ pub(super) fn redirect(pod: &VirtualPod, spec: &mut Value) -> Labels {
 }
 
 /// The annotation for a field path and its value. `None` for addresses, which both pods share.
-fn answer(pod: &VirtualPod, path: &str) -> Option<(String, String)> {
+fn annotation_for(pod: &VirtualPod, path: &str) -> Option<(String, String)> {
     let known = |key: &str, value: &str| Some((key.to_owned(), value.to_owned()));
     let entry = |map: &str| path.strip_prefix(map)?.strip_prefix("['")?.strip_suffix("']");
     let value = match path {
@@ -72,7 +72,7 @@ fn render<'a>(entries: impl Iterator<Item = (&'a String, &'a String)>) -> String
     entries.map(|(key, value)| format!("{key}=\"{}\"", escape(value))).collect::<Vec<_>>().join("\n")
 }
 
-/// As Go's `%q`.
+/// Escapes text as Go's `%q` does.
 fn escape(text: &str) -> String {
     const NAMED: [(char, char); 9] = [
         ('"', '"'),

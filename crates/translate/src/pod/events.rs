@@ -1,4 +1,4 @@
-//! An Event about a physical pod, as one about its virtual pod.
+//! Rewrites an Event about a physical pod as an Event about its virtual pod.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use super::{PhysicalPod, VirtualPod, status::in_virtual_names};
 use crate::{json, names};
 
-/// The field selector of those worth retelling. The virtual pod has its own `Scheduled`.
+/// The field selector of the worker's Events that are forwarded. The virtual pod has its own `Scheduled` Event.
 pub const WORTH_RETELLING: &str = "involvedObject.kind=Pod,reason!=Scheduled";
 
-/// Its name follows from the original's, so a repeat updates the count.
+/// The Event for the virtual pod. Its name is derived from the original's, so a repeat updates the count.
 pub fn retell(metadata: &ObjectMeta, event: &Value, pod: &VirtualPod, physical: &PhysicalPod) -> Value {
     let mut about = json!(pod.id.reference());
     json::set(&mut about, "fieldPath", event["involvedObject"]["fieldPath"].clone());

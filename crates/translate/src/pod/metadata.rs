@@ -38,14 +38,15 @@ pub const HELD_BACK: [&str; 25] = [
 ];
 
 /// Bookkeeping of the computing cluster, which means nothing in the worker.
-const LOCAL: [&str; 3] = [PREFIX, "kubectl.kubernetes.io/last-applied-configuration", "argocd.argoproj.io/"];
+const BOOKKEEPING_PREFIXES: [&str; 3] =
+    [PREFIX, "kubectl.kubernetes.io/last-applied-configuration", "argocd.argoproj.io/"];
 
 fn has_prefix(key: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| key.starts_with(prefix))
 }
 
-fn passed_on(map: &Labels) -> Labels {
-    let passes = |key: &str| !has_prefix(key, &HELD_BACK) && !has_prefix(key, &LOCAL);
+fn forwarded(map: &Labels) -> Labels {
+    let passes = |key: &str| !has_prefix(key, &HELD_BACK) && !has_prefix(key, &BOOKKEEPING_PREFIXES);
     map.iter().filter(|(key, _)| passes(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
@@ -60,7 +61,7 @@ pub fn held_back(pod: &VirtualPod) -> Vec<&str> {
 
 pub(super) fn labels(pod: &VirtualPod) -> Labels {
     let (kind, name) = workload(pod);
-    let mut labels = passed_on(&pod.labels);
+    let mut labels = forwarded(&pod.labels);
     labels.insert(label::VIRTUAL_NAMESPACE.to_owned(), pod.id.namespace.clone());
     labels.insert(label::WORKLOAD_TYPE.to_owned(), label_value(&kind.to_lowercase()));
     labels.extend(name.map(|name| (label::WORKLOAD_NAME.to_owned(), label_value(name))));
@@ -68,7 +69,7 @@ pub(super) fn labels(pod: &VirtualPod) -> Labels {
 }
 
 pub(super) fn annotations(pod: &VirtualPod, node: &str) -> Labels {
-    let mut annotations = passed_on(&pod.annotations);
+    let mut annotations = forwarded(&pod.annotations);
     annotations.extend(pod.id.annotations());
     annotations.insert(annotation::VIRTUAL_NODE_NAME.to_owned(), pod.vnode().to_owned());
     annotations.insert(annotation::NODE_NAME.to_owned(), node.to_owned());
@@ -77,12 +78,14 @@ pub(super) fn annotations(pod: &VirtualPod, node: &str) -> Labels {
 
 fn workload(pod: &VirtualPod) -> (&str, Option<&str>) {
     let Some(owner) = &pod.owner else { return ("Pod", None) };
-    // A Deployment names its ReplicaSets `<name>-<hash>`, which saves watching them.
-    let hash = pod.labels.get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
-    match hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')) {
-        Some(deployment) => ("Deployment", Some(deployment)),
-        None => (&owner.kind, Some(&owner.name)),
+    // A Deployment names its ReplicaSets `<name>-<hash>`, so its name is known without watching ReplicaSets.
+    if owner.kind == "ReplicaSet"
+        && let Some(hash) = pod.labels.get("pod-template-hash")
+        && let Some(deployment) = owner.name.strip_suffix(hash).and_then(|rest| rest.strip_suffix('-'))
+    {
+        return ("Deployment", Some(deployment));
     }
+    (&owner.kind, Some(&owner.name))
 }
 
 #[cfg(test)]

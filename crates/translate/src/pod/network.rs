@@ -1,4 +1,4 @@
-//! Leading a physical pod to the computing cluster's API server and DNS.
+//! Points a physical pod at the computing cluster's API server and DNS.
 
 use serde_json::{Value, json};
 
@@ -6,8 +6,8 @@ use super::{CONTAINER_LISTS, VirtualPod};
 use crate::json;
 
 const API_NAME: &str = "kubernetes.default.svc";
-const MOST_NAME_SERVERS: usize = 3;
-const MOST_SEARCH_DOMAINS: usize = 32;
+const MAX_NAME_SERVERS: usize = 3;
+const MAX_SEARCH_DOMAINS: usize = 32;
 
 /// Where pods in the worker find the computing cluster.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,7 +40,7 @@ pub(super) fn redirect(pod: &VirtualPod, spec: &mut Value, routes: &Routes, clus
     }
 }
 
-/// The worker's kubelet always sets these eight for its own cluster, unless the container does.
+/// Sets the eight `KUBERNETES_*` variables. Otherwise the worker's kubelet would set them for its own cluster.
 fn add_api_variables(container: &mut Value, routes: &Routes) {
     let host = if routes.api_address_is_certified { &routes.api_address } else { API_NAME };
     let port = routes.api_port.to_string();
@@ -55,7 +55,7 @@ fn add_api_variables(container: &mut Value, routes: &Routes) {
         ("KUBERNETES_PORT_443_TCP_PORT", &port),
         ("KUBERNETES_PORT_443_TCP_PROTO", "tcp"),
     ];
-    // First, so that the user's variables can both refer to them and replace them.
+    // Ours come first, so that the user's variables can both refer to them and replace them.
     let own = json::take(container, "env");
     let missing = variables.into_iter().filter(|(name, _)| json::find(&own, "name", name).is_null());
     let added = missing.map(|(name, value)| json!({ "name": name, "value": value }));
@@ -65,10 +65,10 @@ fn add_api_variables(container: &mut Value, routes: &Routes) {
 /// What a kubelet makes of `ClusterFirst` and the pod's own `dnsConfig`.
 fn dns_config(pod: &VirtualPod, server: &str, cluster_domain: &str) -> Value {
     let own = &pod.spec["dnsConfig"];
-    let merge = |first: &[&str], field: &str, most: usize| {
+    let merge = |first: &[&str], field: &str, max: usize| {
         let mut merged = Vec::new();
         for entry in first.iter().copied().chain(json::items(&own[field]).map(json::text)) {
-            if !merged.contains(&entry) && merged.len() < most {
+            if !merged.contains(&entry) && merged.len() < max {
                 merged.push(entry);
             }
         }
@@ -78,8 +78,8 @@ fn dns_config(pod: &VirtualPod, server: &str, cluster_domain: &str) -> Value {
     let ndots =
         json::find(&own["options"], "name", "ndots").is_null().then(|| json!({ "name": "ndots", "value": "5" }));
     json!({
-        "nameservers": merge(&[server], "nameservers", MOST_NAME_SERVERS),
-        "searches": merge(&[&format!("{}.{services}", pod.id.namespace), &services, cluster_domain], "searches", MOST_SEARCH_DOMAINS),
+        "nameservers": merge(&[server], "nameservers", MAX_NAME_SERVERS),
+        "searches": merge(&[&format!("{}.{services}", pod.id.namespace), &services, cluster_domain], "searches", MAX_SEARCH_DOMAINS),
         "options": ndots.into_iter().chain(json::items(&own["options"]).cloned()).collect::<Value>(),
     })
 }

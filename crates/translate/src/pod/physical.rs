@@ -13,7 +13,7 @@ use super::{
 use crate::{Labels, anchor::Anchor, json};
 
 /// Fields that refer to the computing cluster, that its admission filled in, or that the syncer serves itself.
-const STAY_BEHIND: [&str; 17] = [
+const DROPPED_FIELDS: [&str; 17] = [
     "affinity",
     "evictionResponders",
     "nodeName",
@@ -41,11 +41,11 @@ pub struct Placement<'a> {
     pub direct: bool,
     pub max_grace: i64,
     pub now: Timestamp,
-    /// When the worker's kubelet is to end it, whatever else happens.
+    /// When the worker's kubelet must end the pod, even if the syncer is gone.
     pub ends_at: Option<Timestamp>,
 }
 
-/// A virtual pod in the worker's terms: all of it that does not depend on the moment of its start.
+/// A virtual pod translated for the worker, without the parts that depend on when it starts.
 #[derive(Clone, Debug)]
 pub struct Translated {
     pub(super) name: String,
@@ -66,21 +66,21 @@ impl Translated {
         let naming = hostname::choose(pod, cluster_domain);
         let mut spec = pod.spec.clone();
         references::rename(&pod.id, &mut spec, allows_storage)?;
-        // After renaming, or the token Secrets would be renamed too.
+        // Tokens are redirected after the renaming, or their Secrets would be renamed too.
         tokens::redirect(pod, &mut spec);
         network::redirect(pod, &mut spec, routes, cluster_domain);
         let mut annotations = metadata::annotations(pod, node);
         annotations.extend(downward::redirect(pod, &mut spec));
 
-        STAY_BEHIND.iter().for_each(|field| _ = json::take(&mut spec, field));
+        DROPPED_FIELDS.iter().for_each(|field| _ = json::take(&mut spec, field));
         json::set(&mut spec, "hostname", naming.hostname?);
         json::set(&mut spec, "automountServiceAccountToken", false);
         Ok(Self { name: naming.pod_name, labels: metadata::labels(pod), annotations, spec, is_limited: false })
     }
 
-    /// With limits equal to its requests, if so wanted.
-    pub fn limited(mut self, is_wanted: bool) -> Result<Self, Refusal> {
-        if is_wanted {
+    /// Sets the pod's limits to its requests, if the policy enforces limits.
+    pub fn limited(mut self, enforces_limits: bool) -> Result<Self, Refusal> {
+        if enforces_limits {
             bounds::limit_to_requests(&mut self.spec)?;
             self.is_limited = true;
         }
@@ -94,7 +94,7 @@ impl Translated {
     /// The pod to create.
     pub fn manifest(&self, anchor: &Anchor, placement: Placement) -> Value {
         let mut spec = self.spec.clone();
-        // They can only be added later.
+        // The API server accepts ephemeral containers only on an existing pod.
         json::take(&mut spec, "ephemeralContainers");
         json::set(&mut spec, "priorityClassName", placement.priority_class);
         if placement.direct {
@@ -108,7 +108,7 @@ impl Translated {
         bounds::cap_grace(&mut spec, placement.max_grace);
         json::set(&mut spec, "activeDeadlineSeconds", bounds::deadline(&self.spec, placement.now, placement.ends_at));
 
-        // `json!` would copy them.
+        // `json!` would clone the metadata and the spec.
         Value::from_iter([("metadata", self.metadata(anchor)), ("spec", spec)])
     }
 
@@ -121,7 +121,7 @@ impl Translated {
 
 /// The patch after which a physical pod that the Go kubeocean made counts as ours, and as up to date.
 pub fn adoption(pod: &VirtualPod, node: &str, anchor: &Anchor, cluster_domain: &str) -> Option<Value> {
-    // The routes bear on nothing that can change in a running pod.
+    // The routes affect no field that can change in a running pod, so any will do.
     let translated = Translated::new(pod, node, true, &Routes::default(), cluster_domain).ok()?;
     Some(json!({ "metadata": translated.metadata(anchor) }))
 }

@@ -55,7 +55,7 @@ impl TokenVolume {
     pub fn secret(&self, pod: &VirtualPod, anchor: &Anchor, answers: &[Value], now: Timestamp) -> Value {
         let token = |answer: &Value| json!(ByteString(json::text(&answer["status"]["token"]).into()));
         let data: Map<_, _> = answers.iter().enumerate().map(|(index, answer)| (key(index), token(answer))).collect();
-        // As a kubelet does: at 80% of the shortest life, and at least daily.
+        // Renew as a kubelet does: at 80% of the shortest lifetime, and at least daily.
         let life = |answer: &Value| answer["spec"]["expirationSeconds"].as_i64().unwrap_or(600).max(60) / 5 * 4;
         let renew_after = SignedDuration::from_secs(answers.iter().map(life).fold(24 * 3600, i64::min));
         let mut annotations = pod.id.annotations();

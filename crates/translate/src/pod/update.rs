@@ -15,6 +15,7 @@ use crate::{Labels, json, names};
 
 const RESIZABLE_LISTS: [&str; 2] = ["initContainers", "containers"];
 
+/// What was last applied to a physical pod. It is stored in an annotation of that pod.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Record {
@@ -68,8 +69,8 @@ pub fn pod(wanted: &Translated, physical: &PhysicalPod, were_resized: bool) -> O
 
     let mut patch = json!({ "metadata": { "uid": physical.uid }, "spec": {} });
     if has_changed("metadata") {
-        patch["metadata"]["labels"] = replacing(&sent.labels, &wanted.labels);
-        patch["metadata"]["annotations"] = replacing(&sent.annotations, &wanted.annotations);
+        patch["metadata"]["labels"] = replace_keys(&sent.labels, &wanted.labels);
+        patch["metadata"]["annotations"] = replace_keys(&sent.annotations, &wanted.annotations);
     }
     patch["metadata"]["annotations"][annotation::MANAGED_KEYS] = json!(record).to_string().into();
     let spec = &mut patch["spec"];
@@ -78,7 +79,7 @@ pub fn pod(wanted: &Translated, physical: &PhysicalPod, were_resized: bool) -> O
     }
     for list in RESIZABLE_LISTS {
         let changed = json::items(&wanted.spec[list]).filter(|container| has_changed(&image_part(container)));
-        json::set(spec, list, changed.map(|container| only(container, "image")).collect::<Value>());
+        json::set(spec, list, changed.map(|container| name_and_field(container, "image")).collect::<Value>());
     }
     Some(patch)
 }
@@ -92,7 +93,7 @@ pub fn deadline(pod: &VirtualPod, physical: &PhysicalPod, ends_at: Option<Timest
 
 /// The patches for the `ephemeralcontainers` subresource. Send them last: new containers may need new annotations.
 ///
-/// One for each, since a container that the worker refuses can never be removed, and would hold up all later ones.
+/// Each container gets its own patch: one that the worker refuses can never be removed, and would block all later ones.
 pub fn ephemeral(wanted: &Translated, physical: &PhysicalPod) -> Vec<Value> {
     let is_new = |container: &&Value| !physical.ephemeral_containers.iter().any(|name| container["name"] == **name);
     let add =
@@ -108,7 +109,7 @@ fn image_part(container: &Value) -> String {
     format!("image/{}", json::text(&container["name"]))
 }
 
-fn only(container: &Value, field: &str) -> Value {
+fn name_and_field(container: &Value, field: &str) -> Value {
     let mut part = json!({ "name": container["name"] });
     json::set(&mut part, field, container[field].clone());
     part
@@ -121,13 +122,13 @@ fn resources(spec: &Value) -> Value {
         json::set(
             &mut resources,
             list,
-            json::items(&spec[list]).map(|container| only(container, "resources")).collect::<Value>(),
+            json::items(&spec[list]).map(|container| name_and_field(container, "resources")).collect::<Value>(),
         );
     }
     resources
 }
 
-fn replacing(sent: &BTreeSet<String>, wanted: &Labels) -> Value {
+fn replace_keys(sent: &BTreeSet<String>, wanted: &Labels) -> Value {
     let removals = sent.iter().map(|key| (key.clone(), Value::Null));
     removals.chain(wanted.iter().map(|(key, value)| (key.clone(), value.as_str().into()))).collect()
 }

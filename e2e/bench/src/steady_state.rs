@@ -18,7 +18,7 @@ use crate::{
     bare::milliseconds,
     counters::{self, Calls},
     fleet::{self, Fleet, TEAM},
-    observer::{NEW_LABEL, Seen},
+    observer::{Milestone, NEW_LABEL},
     report::{Report, progress},
 };
 
@@ -38,7 +38,7 @@ pub fn tutorial(fleet: &mut Fleet, report: &mut Report) {
         yaml("spec: {volumes: null, containers: [{volumeMounts: null}]}"),
     );
     fleet.computing.flood("POST", 1, |_| (format!("/api/v1/namespaces/{TEAM}/pods"), pod.clone()));
-    fleet.observer.until(Seen::Running, "hello", 1);
+    fleet.observer.until(Milestone::Running, "hello", 1);
     for (name, pid) in
         [("syncer", fleet.syncer_pid()), ("manager", fleet.manager.0.id()), ("proxier", fleet.proxier.0.id())]
     {
@@ -77,8 +77,8 @@ pub fn window_edge(fleet: &Fleet, report: &mut Report) {
     let policy = json!({ "resourceLimits": null, "forceReclaim": false });
     FIRST.set_policy(merged(policy.clone(), json!({ "timeWindows": [{ "start": minute(60), "end": minute(1) }] })));
 
-    let last = fleet.observer.until(Seen::VnodeClosed, "", fleet.nodes + FIRST.nodes.len());
-    let first = fleet.observer.times(Seen::VnodeClosed, "").into_values().min().unwrap();
+    let last = fleet.observer.until(Milestone::VnodeClosed, "", fleet.nodes + FIRST.nodes.len());
+    let first = fleet.observer.times(Milestone::VnodeClosed, "").into_values().min().unwrap();
     report.at_most("Window edge: first taint", (first - edge).as_secs_f64(), "s", 1.0);
     report.against("Window edge: last taint", (last - edge).as_secs_f64(), "s", bare, 1.5);
     FIRST.set_policy(policy);
@@ -98,7 +98,7 @@ pub fn unrelated_secrets(fleet: &Fleet, report: &mut Report) {
     report.at_most("Syncer growth with unrelated Secrets", resident(fleet.syncer_pid()) - before, "MiB", 1.0);
 }
 
-/// Only ours is known to serve metrics where it is told to.
+/// Measures a scrape of the syncer's metrics. It is skipped for another syncer, whose metrics port is unknown.
 pub fn scrape(fleet: &Fleet, report: &mut Report) {
     let Some(port) = fleet.metrics_port.get() else { return };
     progress("Scraping the syncer");
@@ -117,9 +117,9 @@ pub fn relist(fleet: &Fleet, report: &mut Report) {
         progress(&format!("Restarting the {name} cluster's API server"));
         lab::control(&format!("stop-api {name}"));
         lab::control(&format!("start-api {name}"));
-        // It runs only once the pods of both clusters are watched again.
+        // This pod runs only once the pods of both clusters are watched again.
         fleet.computing.flood("POST", 1, |_| fleet.leased("relisted-", restarts));
-        fleet.observer.until(Seen::Running, "relisted-", restarts + 1);
+        fleet.observer.until(Milestone::Running, "relisted-", restarts + 1);
         assert!(counters::pages_listed(cluster) > (fleet.leased_pods() / 500) as f64);
     }
     report.at_most(
@@ -160,11 +160,11 @@ pub fn restart(fleet: &mut Fleet, report: &mut Report) {
     let calls = Calls::so_far();
     fleet.syncer = Some(fleet.start_syncer());
     let started = Instant::now();
-    let created = fleet.observer.until(Seen::Created, "marker-", MARKERS);
-    let in_step = created.max(fleet.observer.until(Seen::PhysicalRelabelled, "burst-", MARKERS));
+    let created = fleet.observer.until(Milestone::Created, "marker-", MARKERS);
+    let in_step = created.max(fleet.observer.until(Milestone::PhysicalRelabelled, "burst-", MARKERS));
     report.note("Restart: syncer CPU", counters::cpu(fleet.syncer_pid()), "s");
     report.against("Restart: in step", (in_step - started).as_secs_f64(), "s", bare, 2.0);
-    fleet.observer.until(Seen::Running, "marker-", MARKERS);
+    fleet.observer.until(Milestone::Running, "marker-", MARKERS);
     Calls::once_settled();
     let calls = Calls::since(calls);
     report.at_most(
