@@ -1,0 +1,63 @@
+//! The real syncer between two in-memory API servers, on a clock that the test owns.
+//!
+//! The tests know the syncer only by what it writes. Each of them also fails on a write loop, and on a broken
+//! invariant of [`world::invariants`].
+
+#![cfg(test)]
+
+/// Makes one test for each named list of arguments to an async function.
+macro_rules! cases {
+    ($check:ident { $($name:ident: $arguments:tt),* $(,)? }) => {
+        mod $check {
+            use super::*;
+            $(
+                #[tokio::test(start_paused = true)]
+                async fn $name() {
+                    $check $arguments.await;
+                }
+            )*
+        }
+    };
+}
+
+mod at_most_once;
+mod back_off;
+mod calls;
+mod copies;
+mod damage;
+mod degraded;
+mod evictions;
+mod finalizers;
+mod lending;
+mod logs;
+mod priorities;
+mod relists;
+mod terms;
+mod timing;
+mod undecodable;
+mod world;
+
+mod prelude {
+    pub use std::time::Duration;
+
+    pub use jiff::Timestamp;
+    pub use kubeocean_e2e::object::{Fields, merged, yaml};
+    pub use kubeocean_fake_api::{Call, FakeApi, Fault, WRITES};
+    pub use kubeocean_runtime::clock::now;
+    pub use serde_json::{Value, json};
+
+    pub(crate) use crate::world::{World, objects::*};
+
+    pub fn seconds(count: u64) -> Duration {
+        Duration::from_secs(count)
+    }
+
+    pub fn minutes(count: u64) -> Duration {
+        seconds(60 * count)
+    }
+
+    #[track_caller]
+    pub fn assert_contains(text: &str, expected: &str) {
+        assert!(text.contains(expected), "{expected:?} is not in {text:?}");
+    }
+}
