@@ -24,6 +24,7 @@ manager:
 syncer:
   cluster:
     - {apiGroups: [cloud.tencent.com], resources: [clusterbindings], verbs: [get, list, watch, patch]}
+    - {apiGroups: [cloud.tencent.com], resources: [clusterbindings/status], verbs: [patch]}
     # A kubelet's work.
     - {apiGroups: [""], resources: [nodes], verbs: [list, watch, create, patch, delete]}
     - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}

@@ -83,6 +83,13 @@ pub mod taint {
     pub const DELETING: &str = "kubeocean.io/vnode-deleting";
     pub const POLICY_FAILED: &str = "kubeocean.io/policy-failed";
     pub const PLACEMENT_FAILED: &str = "kubeocean.io/placement-failed";
+    /// One of the syncer's watches keeps failing, so it might not see a new pod.
+    pub const SYNCER_DEGRADED: &str = "kubeocean.io/syncer-degraded";
+}
+
+pub mod pod_condition {
+    /// On a virtual pod with `restartPolicy: Never`, from just before its physical pod is created until that starts.
+    pub const PHYSICAL_POD_CREATED: &str = "kubeocean.io/PhysicalPodCreated";
 }
 
 pub mod finalizer {

@@ -297,6 +297,12 @@ rules:
     - watch
     - patch
   - apiGroups:
+    - cloud.tencent.com
+    resources:
+    - clusterbindings/status
+    verbs:
+    - patch
+  - apiGroups:
     - ""
     resources:
     - nodes

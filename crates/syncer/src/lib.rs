@@ -8,41 +8,40 @@
 //!   ConfigMaps, Secrets, claims -- objects ->   copies, EndpointSlices
 //! ```
 //!
-//! [`computing`] and [`worker`] hold the caches, and [`triggers`] says which change wakes which queue. Every reconcile
-//! is a future of one task, so code between two awaits sees one unchanging state.
+//! Data flows one way. Watches fill the stores in [`state`], a change there makes [`triggers`] enqueue a key, and one of
+//! the [`controllers`] takes a snapshot, plans, and writes. Everything runs in one task, so code between two awaits
+//! sees one unchanging state.
 
-mod binding;
-mod computing;
-mod ledger;
-mod lending;
-mod link;
+mod controllers;
 mod metrics;
-mod nodes;
-mod objects;
-mod over_lease;
-mod pods;
-mod policies;
+mod model;
 mod state;
 mod triggers;
-mod worker;
 
 use std::sync::Arc;
 
-use futures::join;
+use kube::Client;
 use kubeocean_runtime::{
+    Binding,
     binding::BindingOptions,
     client::paced,
+    controller::run as run_controller,
     leader::Election,
-    metrics::before_each_scrape,
     server::{Server, ServerOptions},
     together,
 };
 
-use crate::state::Syncer;
-
-/// How many keys of one queue are worked on at once. Heartbeats and reclaims have their own, so no burst of pod starts
-/// holds them up.
-const CONCURRENCY: usize = 16;
+use crate::{
+    controllers::{
+        binding::BindingController, cache_health::CacheHealthController, csi_node::CsiNodeController,
+        endpoint_slice::EndpointSliceController, events::EventForwarder, eviction::EvictionController,
+        heartbeat::HeartbeatController, host_ports::HostPortsController, mirror::MirrorController,
+        node::NodeController, pod::PodController, policy_status::PolicyStatusController, probe::Probe,
+    },
+    model::settings::Identity,
+    state::Stores,
+    triggers::Triggers,
+};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -95,54 +94,35 @@ pub struct Config {
 }
 
 /// Runs the watches and controllers of one binding. Never returns; dropping it stops them.
-pub async fn sync(
-    computing: &kube::Client,
-    worker: &kube::Client,
-    binding: kubeocean_runtime::Binding,
-    config: &Config,
-) {
-    let syncer = Arc::new(Syncer::new(computing, worker, binding, config));
-    triggers::connect(&syncer);
-    let measured = syncer.clone();
-    before_each_scrape(move || metrics::refresh(&measured));
-    together!(syncer.computing.watch(), syncer.worker.watch(), beat(&syncer), reconcile(&syncer)).await;
-}
-
-/// Does not wait for the pods. After a crash the Leases are old already, and a large cluster's pods take long to list.
-async fn beat(syncer: &Syncer) {
-    let heartbeats = async {
-        join!(syncer.computing.vnodes.synced(), syncer.worker.nodes.synced());
-        syncer.queues.heartbeats.run(CONCURRENCY, |node| nodes::heartbeat::renew(syncer, node)).await;
+pub async fn sync(computing: &Client, worker: &Client, binding: Binding, config: &Config) {
+    let identity = Identity {
+        binding_name: binding.name().to_owned(),
+        binding_uid: binding.uid().to_owned(),
+        cluster_id: binding.0.spec.cluster_id.clone(),
+        cluster_domain: config.cluster_domain.trim().trim_matches('.').to_owned(),
+        own_namespace: computing.default_namespace().to_owned(),
+        open_metrics_port: config.open_metrics_port,
     };
-    together!(link::probe(syncer), heartbeats).await;
-}
-
-async fn reconcile(syncer: &Syncer) {
-    let queues = &syncer.queues;
-    let with_worker = async {
-        syncer.worker.known().await;
-        triggers::all_nodes(syncer);
-        syncer.worker.synced().await;
-        syncer.memory.lock().listing_since = None;
-        triggers::all_objects(syncer);
-        together!(
-            queues.companions.run(CONCURRENCY, |node| nodes::companions::reconcile(syncer, node)),
-            queues.pods.run(CONCURRENCY, |key| pods::reconcile(syncer, key)),
-            queues.reclaims.run(CONCURRENCY, |key| pods::reclaim::reconcile(syncer, key)),
-            queues.copies.run(CONCURRENCY, |reference| objects::copies::reconcile(syncer, reference)),
-            queues.endpoints.run(1, |_| objects::endpoints::reconcile(syncer)),
-            queues.policies.run(1, |_| policies::reconcile(syncer)),
-            objects::copies::follow_sources(syncer),
-            pods::events::relay(syncer),
-        )
-        .await;
-    };
-    syncer.computing.synced().await;
-    // These work without the worker too: a syncer that starts during an outage must still report it.
+    let stores = &Arc::new(Stores::new(computing, worker, &binding, identity));
+    let triggers = Triggers::connect(stores.clone());
+    metrics::connect(stores);
+    let queues = &triggers.queues;
     together!(
-        queues.binding.run(1, |_| binding::reconcile(syncer)),
-        queues.nodes.run(CONCURRENCY, |node| nodes::reconcile(syncer, node)),
-        with_worker,
+        stores.watch(),
+        triggers.resync_periodically(),
+        Probe::new(stores).run(),
+        EventForwarder::new(stores).run(),
+        run_controller(CacheHealthController::new(stores), &queues.cache_health),
+        run_controller(BindingController::new(stores), &queues.binding),
+        run_controller(NodeController::new(stores), &queues.nodes),
+        run_controller(HeartbeatController::new(stores), &queues.heartbeats),
+        run_controller(CsiNodeController::new(stores), &queues.csi_nodes),
+        run_controller(HostPortsController::new(stores), &queues.host_ports),
+        run_controller(PodController::new(stores), &queues.pods),
+        run_controller(EvictionController::new(stores), &queues.evictions),
+        run_controller(MirrorController::new(stores), &queues.mirrors),
+        run_controller(EndpointSliceController::new(stores), &queues.endpoint_slices),
+        run_controller(PolicyStatusController::new(stores), &queues.policy_status),
     )
     .await;
 }

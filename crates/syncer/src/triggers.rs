@@ -1,220 +1,473 @@
-//! Which change wakes which queue.
+//! Which change wakes which controller. Nothing else enqueues.
+//!
+//! | This changes | These wake |
+//! |---|---|
+//! | A worker node, an owner's pod, a vnode | That node, the pods that wait for it, and its heartbeat, CSINode and host ports |
+//! | A reservation | Its copies, and once it ends its node and the pods that wait for that |
+//! | A virtual or physical pod | That pod and its eviction, and when it comes or ends its node and its copies |
+//! | A node's `NodeState` | Its outdated pods, its evictions, and the pods that wait for it |
+//! | An original or its copy | That mirror, and the pods that wait for it |
+//! | A policy | Every node, the pods that are yet to start, and the policies' status |
+//! | The anchor, the binding, the worker's health, a slow timer | Everything |
+//! | A cache becomes current | Every node and mirror, and the pods that wait for caches |
+//!
+//! A change of a key's own inputs ends its back-off after a failure. A related change does not.
 
-use std::{sync::Arc, time::Instant};
+use std::{sync::Arc, time::Duration};
 
-use kubeocean_runtime::{Binding, Cache};
+use kubeocean_runtime::{Cache, Freshness, Priority, Queue, Wakeup, cache::WatchHealth};
 use kubeocean_translate::{
     copies::Purpose,
-    node::Vnode,
-    pod::{PackedPhysical, PackedVirtual},
+    node::{Vnode, WorkerNode},
+    pod::{PackedPhysical, PackedVirtual, references::Reference},
 };
 
 use crate::{
-    binding::Settings,
-    objects::held::Held,
-    pods,
-    state::{ONLY, Syncer},
-    worker::WorkerPod,
+    model::{
+        health::{CacheHealth, WorkerHealth},
+        keys::{NodeName, PodKey, Singleton},
+        mirrored::{MirroredObject, Readiness},
+        node_state::{NodeState, Reservation, WaitReason},
+        objects::{StoredPolicy, WorkerPod},
+    },
+    state::Stores,
 };
+
+/// A resync makes no call where nothing is wrong. It bounds the harm of a wake-up that this file lacks.
+const RESYNC_INTERVAL: Duration = Duration::from_secs(1800);
+const OWN: Wakeup = Wakeup::own(Priority::Changed);
+const RELATED: Wakeup = Wakeup::related(Priority::Changed);
+const RESYNC: Wakeup = Wakeup::related(Priority::Resync);
 
 type Seen<'a, T> = Option<&'a Arc<T>>;
 
-pub fn connect(syncer: &Arc<Syncer>) {
-    fn on<T: PartialEq + 'static>(syncer: &Arc<Syncer>, cache: &Cache<T>, react: fn(&Syncer, Seen<T>, Seen<T>)) {
-        let syncer = syncer.clone();
-        cache.subscribe(move |old, new| react(&syncer, old, new));
-    }
-    let (computing, worker) = (&syncer.computing, &syncer.worker);
+/// Each controller has its own queue, so that no burst of pod starts holds up a heartbeat or an eviction.
+pub struct Queues {
+    pub nodes: Queue<NodeName>,
+    pub heartbeats: Queue<NodeName>,
+    pub csi_nodes: Queue<NodeName>,
+    pub host_ports: Queue<NodeName>,
+    pub pods: Queue<PodKey>,
+    pub evictions: Queue<PodKey>,
+    pub mirrors: Queue<Reference>,
+    pub endpoint_slices: Queue<Singleton>,
+    pub policy_status: Queue<Singleton>,
+    pub binding: Queue<Singleton>,
+    pub cache_health: Queue<Singleton>,
+}
 
-    on(syncer, &computing.binding, binding);
-    on(syncer, &computing.vnodes, vnode);
-    on(syncer, &computing.pods, virtual_pod);
-    on(syncer, &computing.proxiers, |syncer, _, _| all_nodes(syncer));
-    on(syncer, &computing.namespaces, |syncer, _, _| {
-        if syncer.settings().spec.namespace_selector.is_some() {
-            unstarted_pods(syncer);
-        }
-    });
-    on(syncer, &computing.csi_nodes, |syncer, old, new| {
-        new.or(old)
-            .and_then(|csi| syncer.node_behind(&csi.name))
-            .into_iter()
-            .for_each(|node| syncer.queues.companions.add(node));
-    });
-    for service in &computing.services {
-        on(syncer, &service.slices, |syncer, _, _| syncer.queues.endpoints.add(ONLY));
-        on(syncer, &service.intranet, |syncer, _, _| routes(syncer));
+pub struct Triggers {
+    stores: Arc<Stores>,
+    pub queues: Queues,
+}
+
+impl Triggers {
+    /// Subscribes to every store. The subscriptions last as long as the returned value.
+    pub fn connect(stores: Arc<Stores>) -> Arc<Self> {
+        // These names are the values of the metrics' label `queue`, so they stay as they were released.
+        let queues = Queues {
+            nodes: Queue::new("nodes"),
+            heartbeats: Queue::new("heartbeats"),
+            csi_nodes: Queue::new("csinodes"),
+            host_ports: Queue::new("companions"),
+            pods: Queue::new("pods"),
+            evictions: Queue::new("reclaims"),
+            mirrors: Queue::new("copies"),
+            endpoint_slices: Queue::new("endpoints"),
+            policy_status: Queue::new("policies"),
+            binding: Queue::new("binding"),
+            cache_health: Queue::new("cache-health"),
+        };
+        let triggers = Arc::new(Self { stores, queues });
+        triggers.connect_computing();
+        triggers.connect_worker();
+        triggers.connect_tables();
+        triggers.connect_freshness();
+        triggers.singletons();
+        triggers
     }
 
-    on(syncer, &worker.nodes, |syncer, old, new| {
-        if let Some(changed) = new.or(old) {
-            node(syncer, &changed.name);
-            if new.is_some_and(|new| new.is_reporting()) && !old.is_some_and(|old| old.is_reporting()) {
-                syncer.queues.heartbeats.add(changed.name.clone());
-            }
+    /// Never returns.
+    pub async fn resync_periodically(&self) {
+        loop {
+            tokio::time::sleep(RESYNC_INTERVAL).await;
+            self.everything();
         }
-    });
-    on(syncer, &worker.pods, worker_pod);
-    on(syncer, &worker.policies, |syncer, old, new| {
-        syncer.queues.policies.add(ONLY);
-        if old.map(|old| (&old.policy, old.names_us)) != new.map(|new| (&new.policy, new.names_us)) {
-            all_nodes(syncer);
-        }
-    });
-    on(syncer, &worker.anchor, |syncer, _, new| {
-        // Without an anchor consent stays as it was, so that volumes' copies can still be removed.
-        new.inspect(|anchor| _ = syncer.worker.allows_storage.send_replace(anchor.allows_storage));
-        all_objects(syncer);
-    });
-    on(syncer, &worker.csi_nodes, |syncer, old, new| {
-        _ = new.or(old).inspect(|csi| syncer.queues.companions.add(csi.name.clone()))
-    });
-    on(syncer, &worker.services, |syncer, _, _| routes(syncer));
-    on(syncer, &worker.slices, |syncer, _, _| syncer.queues.endpoints.add(ONLY));
-    for cache in [&worker.config_maps, &worker.secrets, &worker.claims, &worker.volumes] {
-        on(syncer, cache, |syncer, old, new| {
-            old.into_iter().chain(new).for_each(|changed| held(syncer, changed, pods::wake));
-            if old.is_some_and(|old| !old.is_ours()) {
-                // Its name is free now.
-                unstarted_pods(syncer);
+    }
+
+    fn on<T: PartialEq + 'static, K: AsRef<str> + ?Sized, I: Ord + std::hash::Hash>(
+        self: &Arc<Self>,
+        cache: &Cache<T, K, I>,
+        react: fn(&Self, Seen<T>, Seen<T>),
+    ) {
+        let this = Arc::downgrade(self);
+        cache.subscribe(move |old, new| _ = this.upgrade().map(|this| react(&this, old, new)));
+    }
+
+    fn on_current(self: &Arc<Self>, watch: &WatchHealth, react: fn(&Self)) {
+        let this = Arc::downgrade(self);
+        watch.subscribe(move |freshness| {
+            if let (Some(this), Freshness::Current) = (this.upgrade(), freshness) {
+                this.queues.cache_health.enqueue_with(Singleton, OWN);
+                react(&this);
             }
         });
     }
-}
 
-/// After a change that may bear on anything, or a time in which changes went unanswered.
-pub fn everything(syncer: &Syncer) {
-    syncer.worker.nodes.all().iter().for_each(|node| syncer.queues.heartbeats.add(node.name.clone()));
-    all_objects(syncer);
-}
-
-/// The same without the heartbeats, which are calls whether anything has changed or not.
-pub fn all_objects(syncer: &Syncer) {
-    let (queues, worker) = (&syncer.queues, &syncer.worker);
-    all_nodes(syncer);
-    syncer.computing.pods.all().iter().for_each(|pod| pods::check(syncer, pod.id.key()));
-    worker.pods.all().iter().filter_map(|pod| pod.leased()).for_each(|physical| pods::check(syncer, physical.of.key()));
-    for cache in [&worker.config_maps, &worker.secrets, &worker.claims, &worker.volumes] {
-        cache.all().iter().for_each(|object| held(syncer, object, pods::check));
-    }
-    [&queues.endpoints, &queues.policies, &queues.binding].iter().for_each(|queue| queue.add(ONLY));
-}
-
-pub fn all_nodes(syncer: &Syncer) {
-    syncer.worker.nodes.all().iter().for_each(|worker_node| node(syncer, &worker_node.name));
-    syncer
-        .computing
-        .vnodes
-        .all()
-        .iter()
-        .filter_map(|vnode| vnode.node_in(&syncer.cluster_id))
-        .for_each(|name| node(syncer, name));
-}
-
-fn node(syncer: &Syncer, name: &str) {
-    syncer.queues.nodes.add(name.to_owned());
-    syncer.queues.policies.add(ONLY);
-}
-
-fn routes(syncer: &Syncer) {
-    syncer.queues.endpoints.add(ONLY);
-    unstarted_pods(syncer);
-}
-
-fn unstarted_pods(syncer: &Syncer) {
-    syncer.computing.pods.all().iter().filter(|pod| !pod.has_started).for_each(|pod| pods::wake(syncer, pod.id.key()));
-}
-
-fn binding(syncer: &Syncer, _: Seen<Binding>, new: Seen<Binding>) {
-    let previous = syncer.settings();
-    let next =
-        new.map_or_else(|| Settings { is_unbinding: true, ..(*previous).clone() }, |binding| Settings::of(binding));
-    syncer.queues.binding.add(ONLY);
-    if next != *previous {
-        *syncer.settings.lock() = Arc::new(next);
-        all_objects(syncer);
-    }
-}
-
-fn vnode(syncer: &Syncer, old: Seen<Vnode>, new: Seen<Vnode>) {
-    let queues = &syncer.queues;
-    let is_another = old.map(|old| &old.uid) != new.map(|new| &new.uid);
-    for vnode in old.into_iter().chain(new) {
-        let Some(node) = vnode.node_in(&syncer.cluster_id) else { continue };
-        queues.nodes.add(node.to_owned());
-        if new.is_none() {
-            syncer.memory.lock().deleted_vnodes.insert(node.to_owned(), vnode.clone());
-        }
-        if is_another {
-            queues.heartbeats.add(node.to_owned());
-            queues.companions.add(node.to_owned());
-            queues.binding.add(ONLY);
-            syncer.computing.pods.find(&vnode.name).iter().for_each(|pod| pods::wake(syncer, pod.id.key()));
-        }
-    }
-}
-
-fn virtual_pod(syncer: &Syncer, old: Seen<PackedVirtual>, new: Seen<PackedVirtual>) {
-    let (queues, Some(pod)) = (&syncer.queues, new.or(old)) else { return };
-    pods::wake(syncer, pod.id.key());
-    if let Some(gone) = old.filter(|old| new.is_none_or(|new| new.id != old.id)) {
-        gone.references.iter().for_each(|reference| queues.copies.add(reference.clone()));
-        if syncer.worker.physical_pod(&gone.id).is_some() {
-            syncer.memory.lock().deleted_virtual.insert(gone.id.key(), (gone.id.uid.clone(), gone.deletion_grace));
-        }
-    }
-    let stage = |pod: &Arc<PackedVirtual>| (pod.id.uid.clone(), pod.is_finished(), pod.deletion_grace);
-    // A pod bears on its node only once it is admitted.
-    let is_arriving = old.is_none() && !pod.is_placeholder && !pod.has_started && pod.is_wanted();
-    for changed in old.into_iter().chain(new).filter(|_| !is_arriving && old.map(stage) != new.map(stage)) {
-        if let Some(node) = syncer.node_behind(&changed.vnode) {
-            if changed.is_placeholder {
-                queues.companions.add(node.clone());
+    fn connect_computing(self: &Arc<Self>) {
+        let computing = &self.stores.computing;
+        self.on(&self.stores.binding.cache, |this, _, _| this.queues.binding.enqueue_with(Singleton, OWN));
+        self.on(&computing.vnodes.cache, Self::vnode_changed);
+        self.on(&computing.pods.cache, Self::virtual_pod_changed);
+        self.on(&computing.proxiers, |this, _, _| this.all_nodes());
+        self.on(&computing.namespaces, |this, _, _| {
+            if this.stores.binding.settings.get().spec.namespace_selector.is_some() {
+                this.unstarted_pods();
             }
-            queues.nodes.add(node);
+        });
+        self.on(&computing.csi_nodes, |this, old, new| {
+            if let Some(node) = new.or(old).and_then(|mirror| this.stores.computing.vnodes.node_behind(&mirror.name)) {
+                this.queues.csi_nodes.enqueue_with(node, OWN);
+            }
+        });
+        for service in &computing.services {
+            self.on(&service.slices, |this, _, _| this.queues.endpoint_slices.enqueue_with(Singleton, RELATED));
+            self.on(&service.intranet, |this, _, _| this.routes_changed());
         }
     }
-}
 
-fn worker_pod(syncer: &Syncer, old: Seen<WorkerPod>, new: Seen<WorkerPod>) {
-    let queues = &syncer.queues;
-    let [old_physical, new_physical] = [old, new].map(|pod| pod.and_then(|pod| pod.leased()));
-    if let Some(gone) = old_physical.filter(|old| new_physical.is_none_or(|new| new.uid != old.uid)) {
-        syncer.memory.lock().deleted_physical.insert(gone.of.key(), gone.clone());
+    fn connect_worker(self: &Arc<Self>) {
+        let worker = &self.stores.worker;
+        self.on(&worker.lending.nodes, Self::worker_node_changed);
+        self.on(&worker.lending.pods.cache, Self::worker_pod_changed);
+        self.on(&worker.lending.policies, Self::policy_changed);
+        self.on(&worker.lending.anchor, |this, _, _| this.everything());
+        self.on(&worker.csi_nodes, |this, old, new| {
+            new.or(old).inspect(|original| this.queues.csi_nodes.enqueue_with(NodeName::new(&original.name), OWN));
+        });
+        self.on(&worker.services, |this, _, _| this.routes_changed());
+        self.on(&worker.slices, |this, _, _| this.queues.endpoint_slices.enqueue_with(Singleton, OWN));
+        for copies in worker.copies.all() {
+            self.on(&copies.cache, Self::mirrored_object_changed);
+        }
     }
-    let [old_share, new_share] =
-        [old_physical, new_physical].map(|pod| pod.map(|pod| (&pod.uid, &pod.requests, pod.is_finished())));
-    if old_share != new_share {
-        let meter = |pod: &PackedPhysical, old, new| {
-            syncer.used.change(&[&syncer.name, &pod.of.namespace], old, new, Instant::now())
+
+    fn connect_tables(self: &Arc<Self>) {
+        let Stores { binding, health, capacity, sources, .. } = &*self.stores;
+        macro_rules! on {
+            ($store:expr, |$this:ident $(, $argument:pat_param)*| $react:expr) => {
+                let weak = Arc::downgrade(self);
+                $store.subscribe(move |$($argument),*| _ = weak.upgrade().map(|$this| $react));
+            };
+        }
+        on!(binding.settings, |this, _, _| this.everything());
+        on!(health.worker, |this, _, new| this.worker_health_changed(*new));
+        on!(health.caches, |this, old, new| this.cache_health_changed(old, new));
+        on!(capacity.nodes, |this, node, old, new| this.node_state_changed(node, old, new));
+        on!(capacity.reservations, |this, pod, old, new| this.reservation_changed(pod, old, new));
+        on!(capacity.placement_failures, |this, node, _, _| this.queues.nodes.enqueue_with(node.clone(), OWN));
+        on!(sources.states, |this, source, _, new| match new {
+            Some(_) => this.pods_waiting_for_copy(source),
+            None => this.queues.mirrors.enqueue_with(source.clone(), OWN),
+        });
+    }
+
+    fn connect_freshness(self: &Arc<Self>) {
+        let (computing, worker) = (&self.stores.computing, &self.stores.worker);
+        for watch in worker.lending.watches().into_iter().chain([computing.pods.cache.health()]) {
+            self.on_current(watch, |this| {
+                if this.stores.worker.lending.is_synced() {
+                    this.all_nodes();
+                    this.all_mirrors();
+                    this.pods_waiting_for(&WaitReason::Caches);
+                }
+            });
+        }
+        for storage in [&worker.copies.claims, &worker.copies.volumes] {
+            self.on_current(storage.cache.health(), Self::all_mirrors);
+        }
+        let intranet = computing.services.iter().map(|service| service.intranet.health());
+        for watch in intranet.chain([
+            computing.namespaces.health(),
+            worker.services.health(),
+            worker.copies.secrets.cache.health(),
+        ]) {
+            self.on_current(watch, |this| this.pods_waiting_for(&WaitReason::Caches));
+        }
+    }
+
+    // What each change means.
+
+    fn worker_node_changed(&self, old: Seen<WorkerNode>, new: Seen<WorkerNode>) {
+        let Some(node) = new.or(old).map(|node| NodeName::new(&node.name)) else { return };
+        if new.is_some_and(|new| new.is_reporting()) && !old.is_some_and(|old| old.is_reporting()) {
+            self.queues.heartbeats.enqueue_with(node.clone(), OWN);
+        }
+        self.lease_changed(node);
+    }
+
+    fn vnode_changed(&self, old: Seen<Vnode>, new: Seen<Vnode>) {
+        let computing = &self.stores.computing;
+        let is_another = old.map(|old| &old.uid) != new.map(|new| &new.uid);
+        for vnode in old.into_iter().chain(new) {
+            let Some(node) = computing.vnodes.node_of(vnode) else { continue };
+            if is_another {
+                for queue in [&self.queues.heartbeats, &self.queues.csi_nodes, &self.queues.host_ports] {
+                    queue.enqueue_with(node.clone(), OWN);
+                }
+                computing.pods.on(vnode).iter().for_each(|pod| self.pod(PodKey::of(&pod.id), OWN));
+            }
+            self.queues.nodes.enqueue_with(node, OWN);
+        }
+    }
+
+    fn virtual_pod_changed(&self, old: Seen<PackedVirtual>, new: Seen<PackedVirtual>) {
+        let Some(pod) = new.or(old) else { return };
+        let key = PodKey::of(&pod.id);
+        if pod.is_reclaimed || self.stores.capacity.evictions.get(&key).is_some() {
+            self.queues.evictions.enqueue_with(key.clone(), OWN);
+        }
+        self.pod(key, OWN);
+        // A pod bears on its node and its copies only once it is admitted.
+        let is_admitted = || pod.has_started || self.stores.worker.lending.pods.of_pod(&pod.id).is_some();
+        if old.is_none() && pod.is_wanted() && !pod.is_placeholder && !is_admitted() {
+            return;
+        }
+        let changed = || old.into_iter().chain(new);
+        if old.map(|old| (&old.id, &old.references)) != new.map(|new| (&new.id, &new.references)) {
+            changed().for_each(|pod| self.mirrors_of(pod));
+        }
+        let stage = |pod: &Arc<PackedVirtual>| (pod.id.uid.clone(), pod.is_finished(), pod.deletion_grace);
+        if old.map(stage) == new.map(stage) {
+            return;
+        }
+        for pod in changed() {
+            let Some(node) = self.stores.computing.vnodes.node_behind(&pod.vnode) else { continue };
+            if pod.is_placeholder {
+                self.queues.host_ports.enqueue_with(node.clone(), OWN);
+            }
+            self.room_changed(node);
+        }
+    }
+
+    fn worker_pod_changed(&self, old: Seen<WorkerPod>, new: Seen<WorkerPod>) {
+        fn share(pod: Seen<'_, WorkerPod>) -> Option<impl PartialEq> {
+            pod?.leased().map(|pod| (&pod.uid, &pod.requests, pod.is_finished(), pod.deletion_grace.is_some()))
+        }
+        // Every node and mirror is looked at once the first list is complete.
+        let is_news = self.stores.worker.lending.pods.cache.is_synced();
+        for pod in old.into_iter().chain(new) {
+            match &**pod {
+                WorkerPod::Owners { .. } if !is_news => {}
+                WorkerPod::Owners { node, host_ports, .. } => {
+                    if !host_ports.is_empty() {
+                        self.queues.host_ports.enqueue_with(NodeName::new(node), OWN);
+                    }
+                    self.lease_changed(NodeName::new(node));
+                }
+                WorkerPod::Leased(physical) => self.physical_pod_changed(physical, is_news && share(old) != share(new)),
+            }
+        }
+    }
+
+    fn physical_pod_changed(&self, physical: &PackedPhysical, has_another_share: bool) {
+        let key = PodKey::of(&physical.of);
+        if has_another_share {
+            if self.stores.capacity.evictions.get(&key).is_some() {
+                self.queues.evictions.enqueue_with(key.clone(), RELATED);
+            }
+            self.stores.computing.pods.by_id(&physical.of).inspect(|pod| self.mirrors_of(pod));
+            self.room_changed(NodeName::new(&physical.node));
+        }
+        self.pod(key, OWN);
+    }
+
+    fn policy_changed(&self, old: Seen<StoredPolicy>, new: Seen<StoredPolicy>) {
+        self.queues.policy_status.enqueue_with(Singleton, OWN);
+        if old.map(|old| &old.policy) != new.map(|new| &new.policy) {
+            self.all_nodes();
+            self.unstarted_pods();
+        }
+    }
+
+    fn mirrored_object_changed(&self, old: Seen<MirroredObject>, new: Seen<MirroredObject>) {
+        for object in old.into_iter().chain(new) {
+            for secret in &object.secrets {
+                self.queues.mirrors.enqueue_with(secret.clone(), RELATED);
+            }
+            match &object.purpose {
+                Purpose::Copy(source) => {
+                    self.queues.mirrors.enqueue_with(source.clone(), OWN);
+                    self.pods_waiting_for_copy(source);
+                }
+                Purpose::Tokens { of, .. } => self.pod(PodKey::of(of), OWN),
+                Purpose::Foreign => {}
+            }
+        }
+        // The name of somebody else's object has become free, and a copy or a token Secret may be waiting for it.
+        if old.is_some_and(|old| !old.is_ours()) && new.is_none_or(|new| new.is_ours()) {
+            self.all_mirrors();
+            self.unstarted_pods();
+        }
+    }
+
+    fn routes_changed(&self) {
+        self.queues.endpoint_slices.enqueue_with(Singleton, OWN);
+        self.unstarted_pods();
+        self.pods_waiting_for(&WaitReason::Caches);
+    }
+
+    fn worker_health_changed(&self, health: WorkerHealth) {
+        self.queues.cache_health.enqueue_with(Singleton, OWN);
+        match health {
+            WorkerHealth::Healthy => self.recovered(),
+            WorkerHealth::Suspect => {}
+            WorkerHealth::Unreachable => self.all_nodes(),
+        }
+    }
+
+    fn cache_health_changed(&self, old: &CacheHealth, new: &CacheHealth) {
+        self.queues.binding.enqueue_with(Singleton, OWN);
+        if old.is_degraded() {
+            self.recovered();
+        } else if new.is_degraded() {
+            self.all_nodes();
+        }
+    }
+
+    fn node_state_changed(&self, node: &NodeName, old: Seen<NodeState>, new: Seen<NodeState>) {
+        let Some(new) = new else { return };
+        let terms = |state: &NodeState| (state.lending, state.notice, state.hard_deadline);
+        // While the terms stay the same, a pod that was listed before has been woken already.
+        let earlier = old.filter(|old| terms(old) == terms(new));
+        for pod in new.evict.iter().filter(|pod| earlier.is_none_or(|earlier| !earlier.evict.contains(pod))) {
+            self.queues.evictions.enqueue_with(pod.clone(), OWN);
+        }
+        for pod in new.outdated.iter().filter(|pod| earlier.is_none_or(|earlier| !earlier.outdated.contains(pod))) {
+            self.pod(pod.clone(), OWN);
+        }
+        // The pod controller leaves a pod alone while it is to be evicted, so it must catch up if that is called off.
+        if let Some(old) = old.filter(|old| old.lending.is_evicting() && !new.lending.is_evicting()) {
+            old.evict.iter().for_each(|pod| self.pod(pod.clone(), RELATED));
+        }
+        if earlier.is_none() {
+            self.pods_waiting_for(&WaitReason::Node(node.clone()));
+        }
+    }
+
+    fn reservation_changed(&self, key: &PodKey, old: Seen<Reservation>, new: Seen<Reservation>) {
+        // If the physical pod now holds these requests, no capacity was freed.
+        let is_taken_over = |old: &Reservation| {
+            self.stores.worker.lending.pods.of_pod(&old.pod).is_some_and(|physical| physical.requests == old.requests)
         };
-        old_physical.filter(|pod| !pod.is_finished()).inspect(|pod| meter(pod, Some(&pod.requests), None));
-        new_physical.filter(|pod| !pod.is_finished()).inspect(|pod| meter(pod, None, Some(&pod.requests)));
+        if new.is_none() && old.is_some_and(|old| is_taken_over(old)) {
+            return;
+        }
+        self.stores.computing.pods.cache.get(key).inspect(|pod| self.mirrors_of(pod));
+        old.inspect(|old| self.room_changed(old.node.clone()));
     }
-    // Every pod and node is looked at once the first list is complete.
-    for changed in old.into_iter().chain(new).filter(|_| syncer.worker.pods.is_synced()) {
-        match &**changed {
-            WorkerPod::Owners { node: name, host_ports, .. } => {
-                node(syncer, name);
-                if !host_ports.is_empty() {
-                    queues.companions.add(name.clone());
-                }
-            }
-            WorkerPod::Leased(physical) => {
-                pods::wake(syncer, physical.of.key());
-                if old_share != new_share {
-                    queues.nodes.add(physical.node.clone());
-                }
+
+    // Whom to wake.
+
+    /// Something has changed that bears on a node's lease, and so on the policies' totals.
+    fn lease_changed(&self, node: NodeName) {
+        self.queues.policy_status.enqueue_with(Singleton, RELATED);
+        self.room_changed(node);
+    }
+
+    fn room_changed(&self, node: NodeName) {
+        for pod in self.stores.capacity.nodes.get(&node).iter().flat_map(|state| &state.evict) {
+            self.queues.evictions.enqueue_with(pod.clone(), RELATED);
+        }
+        self.pods_waiting_for(&WaitReason::Node(node.clone()));
+        self.queues.nodes.enqueue_with(node, OWN);
+    }
+
+    /// A pod that runs or ends must not wait behind thousands that are yet to start.
+    fn pod(&self, key: PodKey, mut wakeup: Wakeup) {
+        let (virtual_pods, worker) = (&self.stores.computing.pods.cache, &self.stores.worker);
+        let is_starting = virtual_pods.get(&key).is_some_and(|pod| !pod.has_started && pod.is_wanted())
+            && worker.lending.pods.of_key(&key).is_empty();
+        if is_starting {
+            let is_admitted = self.stores.capacity.reservations.get(&key).is_some();
+            wakeup.priority = if is_admitted { Priority::Continued } else { Priority::New };
+        } else if !virtual_pods.is_synced()
+            || !worker.lending.pods.cache.is_synced()
+            || !worker.copies.secrets.cache.is_synced()
+        {
+            // The first lists show every pod, and few of those have changed.
+            wakeup.priority = Priority::Resync;
+        }
+        self.queues.pods.enqueue_with(key, wakeup);
+    }
+
+    fn pods_waiting_for(&self, reason: &WaitReason) {
+        self.stores.capacity.waits.find(reason).into_iter().for_each(|(pod, _)| self.pod(pod, RELATED));
+    }
+
+    fn pods_waiting_for_copy(&self, source: &Reference) {
+        if self.stores.mirrors().get(source).readiness() != Readiness::Pending {
+            self.pods_waiting_for(&WaitReason::Copy(source.clone()));
+        }
+    }
+
+    fn unstarted_pods(&self) {
+        let pods = self.stores.computing.pods.cache.all();
+        pods.iter().filter(|pod| !pod.has_started).for_each(|pod| self.pod(PodKey::of(&pod.id), RELATED));
+    }
+
+    fn mirrors_of(&self, pod: &PackedVirtual) {
+        pod.references.iter().for_each(|source| self.queues.mirrors.enqueue_with(source.clone(), RELATED));
+    }
+
+    fn all_nodes(&self) {
+        let nodes = self.stores.worker.lending.nodes.all();
+        nodes.iter().for_each(|node| self.lease_changed(NodeName::new(&node.name)));
+        self.stores.computing.vnodes.ours().into_iter().for_each(|(node, _)| self.lease_changed(node));
+        self.queues.policy_status.enqueue_with(Singleton, RELATED);
+    }
+
+    fn all_mirrors(&self) {
+        let wake = |source: &Reference| self.queues.mirrors.enqueue_with(source.clone(), RESYNC);
+        self.stores.computing.pods.cache.all().iter().flat_map(|pod| &pod.references).for_each(wake);
+        for object in self.stores.worker.copies.all().iter().flat_map(|copies| copies.cache.all()) {
+            object.secrets.iter().for_each(wake);
+            if let Purpose::Copy(source) = &object.purpose {
+                wake(source);
             }
         }
     }
-}
 
-fn held(syncer: &Syncer, held: &Held, wake_pod: fn(&Syncer, String)) {
-    held.secrets.iter().for_each(|secret| syncer.queues.copies.add(secret.clone()));
-    match &held.purpose {
-        Purpose::Copy(reference) => syncer.queues.copies.add(reference.clone()),
-        Purpose::Tokens { of, .. } => wake_pod(syncer, of.key()),
-        Purpose::Foreign => {}
+    fn singletons(&self) {
+        let queues = &self.queues;
+        for queue in [&queues.endpoint_slices, &queues.policy_status, &queues.binding, &queues.cache_health] {
+            queue.enqueue_with(Singleton, RELATED);
+        }
+    }
+
+    /// Wakes everything but the heartbeats, which are calls whether anything has changed or not.
+    fn everything(&self) {
+        let (computing, worker) = (&self.stores.computing, &self.stores.worker);
+        self.all_nodes();
+        self.all_mirrors();
+        self.singletons();
+        computing.pods.cache.all().iter().for_each(|pod| self.pod(PodKey::of(&pod.id), RESYNC));
+        worker.lending.pods.all_leased().iter().for_each(|physical| self.pod(PodKey::of(&physical.of), RESYNC));
+        for secret in worker.copies.secrets.cache.all() {
+            if let Purpose::Tokens { of, .. } = &secret.purpose {
+                self.pod(PodKey::of(of), RESYNC);
+            }
+        }
+        for (pod, _) in self.stores.capacity.evictions.all() {
+            self.queues.evictions.enqueue_with(pod, RESYNC);
+        }
+    }
+
+    /// Catches up after a time in which changes went unanswered.
+    fn recovered(&self) {
+        for (node, _) in self.stores.computing.vnodes.ours() {
+            self.queues.heartbeats.enqueue_with(node, OWN);
+        }
+        self.everything();
     }
 }

@@ -1,8 +1,11 @@
 //! Copies of ConfigMaps and Secrets in the mount namespace.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kubeocean_api::keys::annotation;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kubeocean_api::{
+    keys::{PREFIX, annotation},
+    names::ANCHOR,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -43,6 +46,49 @@ impl Purpose {
             }
             _ => Self::Foreign,
         }
+    }
+}
+
+/// What others have added to the metadata of one of our objects. An update has to send it back, or it would be lost.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ForeignMetadata {
+    labels: Labels,
+    annotations: Labels,
+    finalizers: Vec<String>,
+    owners: Vec<OwnerReference>,
+}
+
+impl ForeignMetadata {
+    /// Returns `None` when nothing has been added.
+    pub fn read(metadata: &ObjectMeta) -> Option<Self> {
+        let foreign = |entries: &Option<Labels>| {
+            let entries = entries.iter().flatten().filter(|(key, _)| !key.starts_with(PREFIX));
+            entries.map(|(key, value)| (key.clone(), value.clone())).collect()
+        };
+        let owners = metadata.owner_references.iter().flatten();
+        let added = Self {
+            labels: foreign(&metadata.labels),
+            annotations: foreign(&metadata.annotations),
+            finalizers: metadata.finalizers.clone().unwrap_or_default(),
+            owners: owners.filter(|owner| owner.kind != "ConfigMap" || owner.name != ANCHOR).cloned().collect(),
+        };
+        (added != Self::default()).then_some(added)
+    }
+
+    pub fn finalizers(&self) -> &[String] {
+        &self.finalizers
+    }
+
+    pub fn add_to(&self, manifest: &mut Value) {
+        let Some(metadata) = manifest.get_mut("metadata") else { return };
+        for (field, added) in [("labels", &self.labels), ("annotations", &self.annotations)] {
+            let added = added.iter().map(|(key, value)| (key.clone(), value.as_str().into()));
+            json::set(metadata, field, added.chain(json::fields(&metadata[field])).collect::<Value>());
+        }
+        let owners =
+            json::items(&metadata["ownerReferences"]).cloned().chain(self.owners.iter().map(|owner| json!(owner)));
+        json::set(metadata, "ownerReferences", owners.collect::<Value>());
+        json::set(metadata, "finalizers", self.finalizers.clone());
     }
 }
 

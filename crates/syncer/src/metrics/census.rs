@@ -4,8 +4,11 @@ use kubeocean_leasing::{Quantity, Resources};
 use kubeocean_runtime::metrics::Gauge;
 use kubeocean_translate::pod::Phase;
 
-use super::BINDING;
-use crate::state::Syncer;
+use super::counters::BINDING;
+use crate::{
+    model::{health::WorkerHealth, objects::owners_use},
+    state::Stores,
+};
 
 const OF_VNODE: &[&str] = &["clusterbinding", "node", "resource"];
 const OF_CLUSTER: &[&str] = &["clusterbinding", "resource"];
@@ -29,7 +32,7 @@ static TOTALS: [Gauge; 4] = [
     Gauge::new("kubeocean_syncer_cluster_virtual_usage", "The requests of leased pods.", OF_CLUSTER),
 ];
 
-/// In the Go kubeocean's units: millicores, MiB, or whole ones. It leaves out `pods`, and so do we.
+/// Converts to the Go kubeocean's units: millicores, MiB, or whole ones. Like its metrics, these leave out `pods`.
 fn in_units(resource: &str, amount: Quantity) -> Option<f64> {
     match resource {
         "cpu" | "gocrane.io/cpu" => Some((amount.approximate() * 1000.0).round()),
@@ -38,31 +41,29 @@ fn in_units(resource: &str, amount: Quantity) -> Option<f64> {
     }
 }
 
-pub(super) fn take(syncer: &Syncer) {
-    let (binding, worker) = (syncer.name.as_str(), &syncer.worker);
+pub(super) fn take(stores: &Stores, binding: &str) {
+    let (computing, worker) = (&stores.computing, &stores.worker.lending);
     BY_VNODE.iter().chain(&TOTALS).for_each(Gauge::clear);
-    let mut totals = <[Resources; 4]>::default();
-    let vnodes = syncer.computing.vnodes.all();
-    let ours: Vec<_> = vnodes.iter().filter_map(|vnode| Some((vnode, vnode.node_in(&syncer.cluster_id)?))).collect();
-    for (vnode, node) in &ours {
+    let (vnodes, mut totals) = (computing.vnodes.ours(), <[Resources; 4]>::default());
+    for (node, vnode) in &vnodes {
         let allocatable = worker.nodes.get(node).map(|node| node.allocatable.clone()).unwrap_or_default();
-        let mut leased = Resources::default();
-        worker.physical_pods(node).iter().filter(|pod| !pod.is_finished()).for_each(|pod| leased.add(&pod.requests));
-        let amounts = [&allocatable, vnode.lease(), &worker.owners_use(node), &leased];
+        let (pods, mut leased) = (worker.pods.on(node), Resources::default());
+        let running = pods.iter().filter_map(|pod| pod.leased()).filter(|pod| !pod.is_finished());
+        running.for_each(|pod| leased.add(&pod.requests));
+        let amounts = [&allocatable, vnode.lease(), &owners_use(&pods), &leased];
         report(&BY_VNODE, &[binding, &vnode.name], amounts);
         totals.iter_mut().zip(amounts).for_each(|(total, amount)| total.add(amount));
     }
     report(&TOTALS, &[binding], totals.each_ref());
-    VNODES.set(&[binding], ours.len());
-    WORKER_UP.set(&[binding], syncer.link.is_up().into());
+    VNODES.set(&[binding], vnodes.len());
+    WORKER_UP.set(&[binding], (stores.health.worker.get() == WorkerHealth::Healthy).into());
 
-    let (virtual_pods, worker_pods) = (syncer.computing.pods.all(), worker.pods.all());
+    let virtual_pods: Vec<_> = vnodes.iter().flat_map(|(_, vnode)| computing.pods.on(vnode)).collect();
+    let physical_pods = worker.pods.all_leased();
     for phase in Phase::ALL {
         let labels = [binding, &format!("{phase:?}")];
-        let on_ours = virtual_pods.iter().filter(|pod| pod.phase == phase && !pod.is_placeholder);
-        VIRTUAL_PODS.set(&labels, on_ours.filter(|pod| syncer.node_behind(&pod.vnode).is_some()).count());
-        PHYSICAL_PODS
-            .set(&labels, worker_pods.iter().filter_map(|pod| pod.leased()).filter(|pod| pod.phase == phase).count());
+        VIRTUAL_PODS.set(&labels, virtual_pods.iter().filter(|pod| pod.phase == phase && !pod.is_placeholder).count());
+        PHYSICAL_PODS.set(&labels, physical_pods.iter().filter(|pod| pod.phase == phase).count());
     }
 }
 

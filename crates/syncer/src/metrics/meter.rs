@@ -1,13 +1,11 @@
 //! Resource-seconds, for chargeback. They are added up at each change, so even a pod between two scrapes is counted.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, time::Duration};
 
 use kubeocean_leasing::Resources;
 use kubeocean_runtime::metrics::Counter;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 /// How long the series of a namespace outlast its last pod.
 const KEEP_IDLE: Duration = Duration::from_secs(3600);
@@ -25,7 +23,7 @@ pub static USED: Counter = Counter::new(
 
 pub struct Meter {
     counter: &'static Counter,
-    /// By the values of all labels but the resource.
+    /// The accounts, by the values of all labels but the resource.
     accounts: Mutex<HashMap<Vec<String>, Account>>,
 }
 

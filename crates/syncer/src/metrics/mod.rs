@@ -1,38 +1,48 @@
-//! The syncer's own series. Those that the Go kubeocean has too keep its names.
+//! The syncer's own series. Those that the Go kubeocean also has keep its names.
 
 mod census;
-pub mod meter;
+pub mod counters;
+mod meter;
 
-use std::time::Instant;
+use std::sync::Arc;
 
-use kubeocean_runtime::metrics::{Counter, Histogram};
+use kubeocean_runtime::metrics::before_each_scrape;
+use kubeocean_translate::pod::PackedPhysical;
+use tokio::time::Instant;
 
-use crate::state::Syncer;
+use self::meter::Meter;
+use crate::state::Stores;
 
-const BINDING: &[&str] = &["clusterbinding"];
+/// Meters what is lent and used as it changes, and counts everything else from the stores at each scrape.
+pub fn connect(stores: &Arc<Stores>) {
+    let binding = stores.binding.settings.get().identity.binding_name.clone();
+    let [lent, used] = [&meter::LENT, &meter::USED].map(|counter| Arc::new(Meter::new(counter)));
 
-pub static CREATE_ATTEMPTS: Counter =
-    Counter::new("kubeocean_syncer_create_pod_total", "Attempts to create a physical pod.", BINDING);
-pub static CREATE_ERRORS: Counter =
-    Counter::new("kubeocean_syncer_create_pod_errors_total", "Attempts that failed.", BINDING);
-pub static CREATED: Counter = Counter::new("kubeocean_syncer_pod_created_total", "Physical pods created.", BINDING);
-pub static MARKED_FAILED: Counter =
-    Counter::new("kubeocean_syncer_pod_created_failed_total", "Virtual pods that the syncer marked Failed.", BINDING);
-pub static RECLAIMS: Counter =
-    Counter::new("kubeocean_syncer_reclaims_total", "Pods evicted to give capacity back.", BINDING);
-static START_DELAY: Histogram =
-    Histogram::new("kubeocean_syncer_pod_start_seconds", "From a pod's binding to a vnode until it runs.", BINDING);
+    let (meter, name) = (lent.clone(), binding.clone());
+    stores.capacity.nodes.subscribe(move |_, old, new| {
+        let [old, new] = [old, new].map(|state| state.and_then(|state| state.lent.as_ref()));
+        if old != new {
+            meter.change(&[&name], old, new, Instant::now());
+        }
+    });
 
-/// The API's times are whole seconds, so finer buckets would say nothing.
-pub fn observe_start(syncer: &Syncer, seconds: f64) {
-    START_DELAY.observe(&[&syncer.name], &[1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0], seconds);
-}
+    let (meter, name) = (used.clone(), binding.clone());
+    stores.worker.lending.pods.cache.subscribe(move |old, new| {
+        let [old, new] = [old, new].map(|pod| pod.and_then(|pod| pod.leased()).filter(|pod| !pod.is_finished()));
+        let [old_share, new_share] = [old, new].map(|pod| pod.map(|pod| (&pod.of.namespace, &pod.requests)));
+        if old_share != new_share {
+            let change =
+                |pod: &PackedPhysical, old, new| meter.change(&[&name, &pod.of.namespace], old, new, Instant::now());
+            old.inspect(|pod| change(pod, Some(&pod.requests), None));
+            new.inspect(|pod| change(pod, None, Some(&pod.requests)));
+        }
+    });
 
-pub fn refresh(syncer: &Syncer) {
-    // From zero, so that the first increase is seen as one.
-    for counter in [&CREATE_ATTEMPTS, &CREATE_ERRORS, &CREATED, &MARKED_FAILED, &RECLAIMS] {
-        counter.add(&[&syncer.name], 0.0);
-    }
-    [&syncer.lent, &syncer.used].iter().for_each(|meter| meter.bring_up_to(Instant::now()));
-    census::take(syncer);
+    let stores = Arc::downgrade(stores);
+    before_each_scrape(move || {
+        let Some(stores) = stores.upgrade() else { return };
+        counters::start_at_zero(&binding);
+        [&lent, &used].iter().for_each(|meter| meter.bring_up_to(Instant::now()));
+        census::take(&stores, &binding);
+    });
 }

@@ -61,7 +61,7 @@ pub(super) fn ours(lending: &Lending) -> Vec<Taint> {
     [lending.default_taint.then(|| plain(taint::VNODE)), closing, backoff].into_iter().flatten().collect()
 }
 
-fn plain(key: &str) -> Taint {
+pub(super) fn plain(key: &str) -> Taint {
     Taint { key: key.to_owned(), effect: NO_SCHEDULE.to_owned(), ..Taint::default() }
 }
 

@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, net::SocketAddr};
 
 use jiff::Timestamp;
-use k8s_openapi::{api::core::v1::Taint, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::{
+    api::core::v1::{ObjectReference, Taint},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 use kubeocean_api::keys::{annotation, finalizer, label, taint};
 use kubeocean_leasing::{
     Quantity, Resources,
@@ -148,6 +151,31 @@ impl Vnode {
         json!({ "apiVersion": "v1", "kind": "Node", "name": self.name, "uid": self.uid })
     }
 
+    pub fn reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some("v1".to_owned()),
+            kind: Some("Node".to_owned()),
+            name: Some(self.name.clone()),
+            uid: Some(self.uid.clone()),
+            ..ObjectReference::default()
+        }
+    }
+
+    /// The finalizers of others that keep it from going, once it is being deleted.
+    pub fn blocking_finalizers(&self) -> Vec<String> {
+        if !self.is_deleting {
+            return Vec::new();
+        }
+        self.finalizers.iter().filter(|present| *present != finalizer::VNODE).cloned().collect()
+    }
+
+    /// Adds or removes the taint that keeps new pods from a syncer whose watches fail.
+    pub fn with_degraded_taint(mut self, is_degraded: bool) -> Self {
+        let wanted = is_degraded.then(|| taints::plain(taint::SYNCER_DEGRADED));
+        self.replace_taints(|present| present.key == taint::SYNCER_DEGRADED, wanted.into_iter().collect());
+        self
+    }
+
     /// This vnode brought up to date.
     pub fn mirroring(&self, mirror: Mirror) -> Self {
         let mut next = self.clone();
@@ -257,7 +285,8 @@ impl Vnode {
         self.labels.extend(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
         self.annotations.insert(annotation::NODE_NAME.to_owned(), self.record.node.clone());
         self.annotations.insert(annotation::MANAGED_KEYS.to_owned(), json!(self.record).to_string());
-        if !self.finalizers.iter().any(|present| present == finalizer::VNODE) {
+        // No finalizer can be added to an object that is being deleted.
+        if !self.is_deleting && !self.finalizers.iter().any(|present| present == finalizer::VNODE) {
             self.finalizers.push(finalizer::VNODE.to_owned());
         }
     }

@@ -126,7 +126,14 @@ impl PackedPhysical {
         let (phase, names) = (Phase::of(&pod.status), (pod.name, pod.namespace, pod.vnode));
         let spec = (pod.grace, pod.is_placed, pod.deadline, pod.tolerations, pod.ephemeral_containers);
         Self {
-            rest: Compact::of((names, spec, pod.generation, pod.record, pod.status)),
+            rest: Compact::of((
+                names,
+                spec,
+                (pod.deletion_due, pod.finalizers),
+                pod.generation,
+                pod.record,
+                pod.status,
+            )),
             uid: pod.uid,
             of: pod.of,
             node: pod.node,
@@ -139,7 +146,7 @@ impl PackedPhysical {
     }
 
     pub fn unpack(&self) -> PhysicalPod {
-        let ((name, namespace, vnode), spec, generation, record, status) = self.rest.read();
+        let ((name, namespace, vnode), spec, (deletion_due, finalizers), generation, record, status) = self.rest.read();
         let (grace, is_placed, deadline, tolerations, ephemeral_containers) = spec;
         PhysicalPod {
             uid: self.uid.clone(),
@@ -151,6 +158,8 @@ impl PackedPhysical {
             name,
             namespace,
             vnode,
+            deletion_due,
+            finalizers,
             grace,
             is_placed,
             deadline,

@@ -13,6 +13,8 @@ use crate::{json, names};
 pub const NEEDS_STORAGE_CONSENT: &str =
     "needs the owner's consent: the kubeocean-worker chart's value persistentVolumes.enabled=true";
 
+const UNSUPPORTED: &str = "is not supported on a vnode";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     ConfigMap,
@@ -90,62 +92,75 @@ pub fn ephemeral_claim(pod: &PodId, volume: &Value) -> Option<String> {
     volume["ephemeral"].is_object().then(|| format!("{}-{}", pod.name, json::text(&volume["name"])))
 }
 
+/// The objects that a spec names. It never fails: a pod that could not start today may be running already.
+pub fn find(pod: &PodId, spec: &Value) -> Vec<Reference> {
+    walk(pod, &mut spec.clone(), true).found
+}
+
 /// Renames every reference in `spec` to its copy, and returns the originals.
 pub fn rename(pod: &PodId, spec: &mut Value, allows_storage: bool) -> Result<Vec<Reference>, Refusal> {
+    let walker = walk(pod, spec, allows_storage);
+    walker.first_refusal.map_or(Ok(walker.found), Err)
+}
+
+fn walk<'a>(pod: &'a PodId, spec: &mut Value, allows_storage: bool) -> Walker<'a> {
+    let mut walker = Walker { namespace: &pod.namespace, found: Vec::new(), first_refusal: None };
     if json::items(&spec["resourceClaims"]).next().is_some() {
-        return Err(Refusal::new("spec.resourceClaims", "is not supported on a vnode"));
+        walker.refuse("spec.resourceClaims".to_owned(), UNSUPPORTED);
     }
-    let mut walker = Walker { namespace: &pod.namespace, found: Vec::new() };
     for secret in json::items_mut(spec, "imagePullSecrets") {
         walker.rename(Kind::Secret, secret.get_mut("name"));
     }
     for list in CONTAINER_LISTS {
         for (index, container) in json::items_mut(spec, list).enumerate() {
             for source in json::items_mut(container, "env").filter_map(|variable| variable.get_mut("valueFrom")) {
-                walker.visit(source, &[ENV_VALUES], || format!("spec.{list}[{index}].env[].valueFrom"))?;
+                walker.visit(source, &[ENV_VALUES], || format!("spec.{list}[{index}].env[].valueFrom"));
             }
             for source in json::items_mut(container, "envFrom") {
-                walker.visit(source, &[ENV_SOURCES], || format!("spec.{list}[{index}].envFrom[]"))?;
+                walker.visit(source, &[ENV_SOURCES], || format!("spec.{list}[{index}].envFrom[]"));
             }
         }
     }
     for (index, volume) in json::items_mut(spec, "volumes").enumerate() {
         let field = || format!("spec.volumes[{index}]");
-        let is_storage = |kind: &&str| !volume[*kind].is_null();
         let mut storage_kinds = STORAGE_VOLUMES.iter().map(|(kind, _)| *kind).chain(["ephemeral"]);
-        if let Some(kind) = storage_kinds.find(is_storage).filter(|_| !allows_storage) {
-            return Err(Refusal::new(format!("{}.{kind}", field()), NEEDS_STORAGE_CONSENT));
+        if !allows_storage && let Some(kind) = storage_kinds.find(|kind| !volume[*kind].is_null()) {
+            walker.refuse(format!("{}.{kind}", field()), NEEDS_STORAGE_CONSENT);
         }
         if let Some(claim) = ephemeral_claim(pod, volume) {
             *volume = json!({ "name": volume["name"], "persistentVolumeClaim": { "claimName": claim } });
         }
-        walker.visit(volume, &[VOLUMES, STORAGE_VOLUMES], field)?;
+        walker.visit(volume, &[VOLUMES, STORAGE_VOLUMES], field);
         for source in
             volume.get_mut("projected").into_iter().flat_map(|projected| json::items_mut(projected, "sources"))
         {
-            walker.visit(source, &[PROJECTIONS], || format!("{}.projected.sources[]", field()))?;
+            walker.visit(source, &[PROJECTIONS], || format!("{}.projected.sources[]", field()));
         }
     }
     walker.found.sort();
     walker.found.dedup();
-    Ok(walker.found)
+    walker
 }
 
 struct Walker<'a> {
     namespace: &'a str,
     found: Vec<Reference>,
+    first_refusal: Option<Refusal>,
 }
 
 impl Walker<'_> {
-    fn visit(&mut self, object: &mut Value, known: &[&[Source]], field: impl Fn() -> String) -> Result<(), Refusal> {
+    fn visit(&mut self, object: &mut Value, known: &[&[Source]], field: impl Fn() -> String) {
         for (key, source) in object.as_object_mut().into_iter().flatten() {
             match known.iter().copied().flatten().find(|(kind, _)| kind == key) {
                 Some((_, Some((kind, pointer)))) => self.rename(*kind, source.pointer_mut(pointer)),
                 Some((_, None)) => {}
-                None => return Err(Refusal::new(format!("{}.{key}", field()), "is not supported on a vnode")),
+                None => self.refuse(format!("{}.{key}", field()), UNSUPPORTED),
             }
         }
-        Ok(())
+    }
+
+    fn refuse(&mut self, field: String, why: &str) {
+        self.first_refusal.get_or_insert_with(|| Refusal::new(field, why));
     }
 
     fn rename(&mut self, kind: Kind, name: Option<&mut Value>) {

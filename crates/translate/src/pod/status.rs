@@ -1,10 +1,10 @@
 //! A virtual pod's status: the kubelet's part of it comes from the physical pod, and the rest stays.
 
 use jiff::Timestamp;
-use kubeocean_api::keys::annotation;
+use kubeocean_api::keys::{annotation, pod_condition::PHYSICAL_POD_CREATED};
 use serde_json::{Value, json};
 
-use super::{PhysicalPod, VirtualPod, is_finished, tokens};
+use super::{PhysicalPod, VirtualPod, is_finished, tokens, views::has_started};
 use crate::json;
 
 /// Fields that are fixed at creation, that others in the computing cluster own, or that need more than a copy.
@@ -120,6 +120,16 @@ impl<'a> Status<'a> {
         self
     }
 
+    /// Records that a physical pod may exist from now on, or takes that back. The mark goes once the pod has started.
+    pub fn with_create_mark(mut self, is_marked: bool) -> Self {
+        if is_marked {
+            self.set(PHYSICAL_POD_CREATED, "True", "RunsAtMostOnce", "");
+        } else if let Some(conditions) = self.next.get_mut("conditions").and_then(Value::as_array_mut) {
+            conditions.retain(|condition| condition["type"] != PHYSICAL_POD_CREATED);
+        }
+        self
+    }
+
     /// Gives notice of a reclaim, or withdraws it.
     pub fn with_notice(self, notice: Option<Timestamp>) -> Self {
         Self { notice, ..self }
@@ -164,7 +174,10 @@ impl<'a> Status<'a> {
     }
 
     /// The guarded patch for `pods/status`. `None` when nothing differs, and for a finished pod, which stays as it is.
-    pub fn patch(self) -> Option<Value> {
+    pub fn patch(mut self) -> Option<Value> {
+        if has_started(&self.next) {
+            self = self.with_create_mark(false);
+        }
         let has_new_notice = self.notice != self.pod.notice();
         let status = json::merge_patch(&self.pod.status, &self.next).or(has_new_notice.then(|| json!({})));
         let status = status.filter(|_| !self.pod.is_finished())?;

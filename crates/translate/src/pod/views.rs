@@ -5,7 +5,7 @@ use k8s_openapi::{
     api::core::v1::ObjectReference,
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
-use kubeocean_api::keys::annotation;
+use kubeocean_api::keys::{annotation, pod_condition};
 use kubeocean_leasing::{Resources, requests};
 use serde_json::{Map, Value};
 
@@ -77,7 +77,7 @@ impl VirtualPod {
         let spec = Some(json::take(&mut body, "spec")).filter(Value::is_object)?;
         let owners = metadata.owner_references.unwrap_or_default();
         Some(Self {
-            references: references::rename(&id, &mut spec.clone(), true).unwrap_or_default(),
+            references: references::find(&id, &spec),
             created: metadata.creation_timestamp?.0,
             labels: metadata.labels.unwrap_or_default(),
             annotations: metadata.annotations.unwrap_or_default(),
@@ -122,6 +122,11 @@ impl VirtualPod {
         self.annotations.get(annotation::RECLAIM_AT)?.parse().ok()
     }
 
+    /// Whether its status says that a physical pod may have been created for it.
+    pub fn has_create_mark(&self) -> bool {
+        json::find(&self.status["conditions"], "type", pod_condition::PHYSICAL_POD_CREATED)["status"] == "True"
+    }
+
     pub fn is_reclaimed(&self) -> bool {
         let disruption = json::find(&self.status["conditions"], "type", status::DISRUPTION);
         disruption["status"] == "True" && disruption["reason"] == status::RECLAIMED
@@ -144,6 +149,9 @@ pub struct PhysicalPod {
     pub vnode: String,
     pub created: Timestamp,
     pub deletion_grace: Option<i64>,
+    /// When the grace of its deletion runs out.
+    pub deletion_due: Option<Timestamp>,
+    pub finalizers: Vec<String>,
     /// The grace in its spec.
     pub grace: i64,
     pub requests: Resources,
@@ -175,6 +183,8 @@ impl PhysicalPod {
             vnode: annotations.get(annotation::VIRTUAL_NODE_NAME)?.clone(),
             created: metadata.creation_timestamp.as_ref()?.0,
             deletion_grace: deletion_grace(metadata),
+            deletion_due: metadata.deletion_timestamp.as_ref().map(|due| due.0),
+            finalizers: metadata.finalizers.clone().unwrap_or_default(),
             grace: spec["terminationGracePeriodSeconds"].as_i64().unwrap_or_default(),
             requests: requests::of_pod(spec, &body["status"]),
             status: body["status"].clone(),
@@ -201,6 +211,11 @@ impl PhysicalPod {
         json::read_time(&self.status["startTime"]).unwrap_or(self.created)
     }
 
+    /// Whether it has been bound to its node.
+    pub fn is_placed(&self) -> bool {
+        self.is_placed
+    }
+
     pub fn is_limited(&self) -> bool {
         self.record.limited
     }
@@ -214,6 +229,6 @@ pub fn is_finished(status: &Value) -> bool {
     status["phase"] == "Succeeded" || status["phase"] == "Failed"
 }
 
-fn has_started(status: &Value) -> bool {
+pub(super) fn has_started(status: &Value) -> bool {
     status["startTime"].is_string() || status["phase"] == "Running" || is_finished(status)
 }

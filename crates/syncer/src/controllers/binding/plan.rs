@@ -1,0 +1,224 @@
+//! Decides whether the syncer holds its binding, and what it reports there.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kubeocean_api::{
+    ClusterBinding,
+    binding::syncer_condition::{CACHES_SYNCED, CLEANED_UP},
+    condition::Conditions,
+};
+
+use crate::model::{
+    health::CacheHealth,
+    mirrored::{WAITING_FOR_FINALIZER, held_by},
+    settings::Settings,
+};
+
+/// An unbinding is brief, and too many caches have a say in it to be woken by each. So it is checked on a timer.
+const UNBINDING_CHECK: Duration = Duration::from_millis(250);
+const SLOW_UNBINDING_CHECK: Duration = Duration::from_secs(1);
+/// An unbinding that takes longer than this says what it waits for.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(15);
+const MOST_NAMED: usize = 3;
+
+pub struct BindingSnapshot {
+    pub now: Timestamp,
+    pub settings: Arc<Settings>,
+    pub binding: Option<ClusterBinding>,
+    pub caches: CacheHealth,
+    /// Present while the binding is being deleted.
+    pub leftovers: Option<Leftovers>,
+}
+
+/// What the syncer made and has not yet removed. A list is `None` while its objects cannot be listed.
+pub struct Leftovers {
+    pub vnodes: Option<Vec<Leftover>>,
+    pub in_worker: Option<Vec<Leftover>>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Leftover {
+    pub kind: &'static str,
+    pub name: String,
+    /// The finalizers of others that keep it from going.
+    pub finalizers: Vec<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum BindingAction {
+    SetFinalizer(bool),
+    SetConditions(Vec<Condition>),
+}
+
+/// One write at a time, since each is guarded by the version that it was planned for.
+#[derive(Debug, Default)]
+pub struct BindingPlan {
+    pub action: Option<BindingAction>,
+    /// The reason and message of each Event to record once the action has succeeded.
+    pub warnings: Vec<(&'static str, String)>,
+    pub requeue_after: Option<Duration>,
+}
+
+pub fn plan_binding(snapshot: &BindingSnapshot) -> BindingPlan {
+    let (settings, Some(binding)) = (&snapshot.settings, &snapshot.binding) else { return BindingPlan::default() };
+    let set_finalizer =
+        |present| BindingPlan { action: Some(BindingAction::SetFinalizer(present)), ..BindingPlan::default() };
+    let leftovers = match (&snapshot.leftovers, settings.has_finalizer) {
+        (None, false) => return set_finalizer(true),
+        (None, true) => return report(snapshot, binding, None),
+        (Some(_), false) => return BindingPlan::default(),
+        (Some(leftovers), true) => leftovers,
+    };
+    let is_empty = |left: &Option<Vec<Leftover>>| left.as_ref().is_some_and(Vec::is_empty);
+    if is_empty(&leftovers.vnodes) && is_empty(&leftovers.in_worker) {
+        return set_finalizer(false);
+    }
+    if is_empty(&leftovers.vnodes) && settings.abandons_worker {
+        let left =
+            leftovers.in_worker.as_deref().map_or("whatever it held, which could not be listed".to_owned(), count);
+        return BindingPlan {
+            warnings: vec![("WorkerAbandoned", format!("Left in the worker: {left}"))],
+            ..set_finalizer(false)
+        };
+    }
+    let deleted = binding.metadata.deletion_timestamp.as_ref().map_or(snapshot.now, |time| time.0);
+    let is_slow = snapshot.now.duration_since(deleted) >= PATIENCE;
+    let requeue_after = Some(if is_slow { SLOW_UNBINDING_CHECK } else { UNBINDING_CHECK });
+    BindingPlan { requeue_after, ..report(snapshot, binding, is_slow.then(|| describe_wait(leftovers, settings))) }
+}
+
+/// `wait` is the reason and message of what a slow unbinding waits for.
+fn report(snapshot: &BindingSnapshot, binding: &ClusterBinding, wait: Option<(&'static str, String)>) -> BindingPlan {
+    let previous = binding.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let present = |type_: &str| previous.iter().find(|condition| condition.type_ == type_);
+    let (mut conditions, mut warnings) = (Conditions::after(previous, None, snapshot.now), Vec::new());
+    let degraded = match &snapshot.caches {
+        CacheHealth::Degraded { message, .. } => Some(("WatchFailing", message.clone())),
+        // A binding that has never had the problem gets no condition, which saves a write.
+        CacheHealth::Healthy if present(CACHES_SYNCED).is_some() => {
+            conditions.set(CACHES_SYNCED, true, "WatchesWork", "the syncer follows both clusters");
+            None
+        }
+        CacheHealth::Healthy | CacheHealth::Syncing => None,
+    };
+    for (type_, problem) in [(CACHES_SYNCED, degraded), (CLEANED_UP, wait)] {
+        let Some((reason, message)) = problem else { continue };
+        conditions.set(type_, false, reason, &message);
+        if present(type_).is_none_or(|condition| condition.message != message) {
+            warnings.push((reason, message));
+        }
+    }
+    let next = conditions.finish();
+    BindingPlan {
+        action: (next != previous).then_some(BindingAction::SetConditions(next)),
+        warnings,
+        requeue_after: None,
+    }
+}
+
+/// The message has no counts, so that it changes only a few times however many objects are going.
+fn describe_wait(leftovers: &Leftovers, settings: &Settings) -> (&'static str, String) {
+    let in_worker = if settings.abandons_worker { Some(&[][..]) } else { leftovers.in_worker.as_deref() };
+    let mut left: Vec<_> = [leftovers.vnodes.as_deref(), in_worker].into_iter().flatten().flatten().collect();
+    left.sort();
+    let held = left.iter().filter(|left| !left.finalizers.is_empty()).take(MOST_NAMED);
+    let held: Vec<_> =
+        held.map(|left| format!("the {} {} is {}", left.kind, left.name, held_by(&left.finalizers))).collect();
+    if !held.is_empty() {
+        return (WAITING_FOR_FINALIZER, held.join("; "));
+    }
+    let mut kinds: Vec<_> = left.iter().map(|left| format!("{}s", left.kind)).collect();
+    kinds.dedup();
+    let message = match (&leftovers.vnodes, in_worker) {
+        (None, _) => "the vnodes cannot be listed".to_owned(),
+        (_, None) => "the worker's objects cannot be listed".to_owned(),
+        _ => format!("these are yet to be removed: {}", kinds.join(", ")),
+    };
+    ("WaitingForCleanup", message)
+}
+
+fn count(left: &[Leftover]) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    left.iter().for_each(|left| *counts.entry(left.kind).or_default() += 1);
+    let counted = counts.iter().map(|(kind, count)| format!("{count} {kind}{}", if *count == 1 { "" } else { "s" }));
+    counted.collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+    use crate::model::fixtures::{self, Edit};
+
+    fn one(kind: &'static str, finalizers: &[&str]) -> Option<Vec<Leftover>> {
+        Some(vec![Leftover {
+            kind,
+            name: "x".to_owned(),
+            finalizers: finalizers.iter().map(|&name| name.into()).collect(),
+        }])
+    }
+
+    fn unbind(it: &mut BindingSnapshot, seconds: i64, vnodes: Option<Vec<Leftover>>, in_worker: Option<Vec<Leftover>>) {
+        it.binding.as_mut().unwrap().metadata.deletion_timestamp = Some(Time(fixtures::ago(seconds)));
+        it.leftovers = Some(Leftovers { vnodes, in_worker });
+    }
+
+    fn abandon(it: &mut BindingSnapshot) -> &mut BindingSnapshot {
+        Arc::make_mut(&mut it.settings).abandons_worker = true;
+        it
+    }
+
+    #[test]
+    fn holds_the_binding_until_nothing_is_left_and_names_each_wait() {
+        const NONE: Option<Vec<Leftover>> = Some(Vec::new());
+        let cases: [(Edit<BindingSnapshot>, &str); 12] = [
+            (|_| {}, ""),
+            (|it| Arc::make_mut(&mut it.settings).has_finalizer = false, "hold"),
+            (
+                |it| it.caches = CacheHealth::Degraded { message: "no".to_owned(), stops_heartbeats: true },
+                "report; WatchFailing no",
+            ),
+            (|it| unbind(it, 0, NONE, NONE), "release"),
+            (|it| unbind(it, 14, NONE, one("pod", &["a"])), ""),
+            (
+                |it| unbind(it, 15, NONE, one("pod", &["a"])),
+                "report; WaitingForFinalizer the pod x is held by the finalizer a",
+            ),
+            (
+                |it| unbind(it, 15, one("vnode", &[]), one("pod", &[])),
+                "report; WaitingForCleanup these are yet to be removed: pods, vnodes",
+            ),
+            (|it| unbind(it, 15, NONE, None), "report; WaitingForCleanup the worker's objects cannot be listed"),
+            (|it| unbind(abandon(it), 0, None, None), ""),
+            (
+                |it| unbind(abandon(it), 15, one("vnode", &["a"]), None),
+                "report; WaitingForFinalizer the vnode x is held by the finalizer a",
+            ),
+            (|it| unbind(abandon(it), 0, NONE, one("pod", &[])), "release; WorkerAbandoned Left in the worker: 1 pod"),
+            (|it| it.binding = None, ""),
+        ];
+        for (edit, expected) in cases {
+            let settings = Arc::new(fixtures::settings());
+            let binding = Some(ClusterBinding::new("binding", settings.spec.clone()));
+            let mut snapshot = BindingSnapshot {
+                now: fixtures::now(),
+                settings,
+                binding,
+                caches: CacheHealth::Healthy,
+                leftovers: None,
+            };
+            edit(&mut snapshot);
+            let plan = plan_binding(&snapshot);
+            let action = plan.action.map(|action| match action {
+                BindingAction::SetFinalizer(true) => "hold".to_owned(),
+                BindingAction::SetFinalizer(false) => "release".to_owned(),
+                BindingAction::SetConditions(_) => "report".to_owned(),
+            });
+            let warnings = plan.warnings.iter().map(|(reason, message)| format!("{reason} {message}"));
+            assert_eq!(action.into_iter().chain(warnings).collect::<Vec<_>>().join("; "), expected);
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! The controllers. Each observes the stores that it holds, plans in a pure function, and applies the plan.
+//!
+//! None imports another, and none enqueues: they write to stores, and [`triggers`](crate::triggers) does the rest.
+
+pub mod binding;
+pub mod cache_health;
+pub mod csi_node;
+pub mod endpoint_slice;
+pub mod events;
+pub mod eviction;
+pub mod heartbeat;
+pub mod host_ports;
+pub mod mirror;
+pub mod node;
+pub mod pod;
+pub mod policy_status;
+pub mod probe;

@@ -1,0 +1,174 @@
+//! Keeps one vnode for each lent worker node, and publishes the node's [`NodeState`](crate::model::node_state::NodeState).
+
+mod plan;
+
+use std::{cell::RefCell, collections::HashMap};
+
+use jiff::Timestamp;
+use kubeocean_runtime::{ApiError, Cache, Controller, DeleteParams, Requeue, Signal, events::Recorder};
+use kubeocean_translate::{names, node::Vnode};
+use tokio::sync::watch;
+
+use self::plan::{NodePlan, NodeSnapshot, VnodeAction, plan_node};
+use crate::{
+    model::{
+        health::CacheHealth,
+        keys::{NodeName, VnodeName},
+        lending::LeasedPod,
+        mirrored::WAITING_FOR_FINALIZER,
+    },
+    state::{
+        Stores,
+        capacity::{PlacementFailures, Reservations},
+        lending::LendingView,
+    },
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error("every name or every port for the vnode is taken")]
+    NoFreeName,
+    #[error("the vnode is not up to date")]
+    Api(#[from] ApiError),
+}
+
+pub struct NodeController<'a> {
+    lending: LendingView<'a>,
+    cache_health: &'a Signal<CacheHealth>,
+    proxiers: &'a Cache<String>,
+    reservations: &'a Reservations,
+    placement_failures: &'a PlacementFailures,
+    events: &'a Recorder,
+    /// The ports of the vnodes that are being created, which no cache shows yet.
+    ports_in_creation: RefCell<HashMap<NodeName, u16>>,
+}
+
+impl<'a> NodeController<'a> {
+    pub fn new(stores: &'a Stores) -> Self {
+        Self {
+            lending: stores.lending(),
+            cache_health: &stores.health.caches,
+            proxiers: &stores.computing.proxiers,
+            reservations: &stores.capacity.reservations,
+            placement_failures: &stores.capacity.placement_failures,
+            events: &stores.events,
+            ports_in_creation: RefCell::default(),
+        }
+    }
+
+    /// An empty vnode with a free name and port. The name that the node's physical pods know comes first.
+    fn blank_vnode(&self, node: &NodeName, leased: &[LeasedPod]) -> Option<Vnode> {
+        let vnodes = self.lending.vnodes;
+        let in_use = leased.first().map(|leased| leased.physical.unpack().vnode);
+        let mut names = in_use.into_iter().chain(names::vnode(&vnodes.cluster_id, node.as_ref()));
+        let name = names.find(|name| vnodes.cache.get(&VnodeName::new(name)).is_none())?;
+        let mut reserved: Vec<_> = self.ports_in_creation.borrow().values().copied().collect();
+        reserved.extend(self.lending.deleted_vnodes.all().iter().map(|(_, deleted)| deleted.port));
+        let port = names::ports(&name).find(|port| !vnodes.has_port(*port) && !reserved.contains(port))?;
+        Some(Vnode::new(&name, &vnodes.cluster_id, node.as_ref(), port))
+    }
+
+    async fn write(&self, node: &NodeName, action: &VnodeAction, reason: &str) -> Result<(), NodeError> {
+        let (cache, deleted) = (&self.lending.vnodes.cache, self.lending.deleted_vnodes);
+        let calls = || cache.objects().because(reason);
+        match action {
+            VnodeAction::None => {}
+            VnodeAction::NoFreeName => return Err(NodeError::NoFreeName),
+            VnodeAction::ForgetDeleted => deleted.set(node, None),
+            VnodeAction::Create { name, port, manifest } => {
+                self.ports_in_creation.borrow_mut().insert(node.clone(), *port);
+                let created = cache.write_through(calls().create(manifest)).await;
+                self.ports_in_creation.borrow_mut().remove(node);
+                // The deleted vnode is forgotten also when another node has taken its name.
+                if created.is_ok() || cache.get(&VnodeName::new(name)).is_some() {
+                    deleted.set(node, None);
+                }
+                created?;
+            }
+            VnodeAction::Update { current, next, now } => {
+                // The taints go first, since they are what closes the vnode.
+                let patched = match current.patch_to(next) {
+                    Some(patch) => cache.write_through(calls().patch(&current.name, &patch)).await?,
+                    None => None,
+                };
+                if let Some(patch) = patched.as_ref().unwrap_or(current).status_patch_to(next, *now) {
+                    let calls = cache.objects().because("the lease, the conditions or the proxier has changed");
+                    cache.write_through(calls.patch_status(&current.name, &patch)).await?;
+                }
+            }
+            VnodeAction::Delete(vnode) => {
+                cache.write_through(calls().delete(&vnode.name, &vnode.uid, DeleteParams::default())).await?;
+            }
+            VnodeAction::RemoveFinalizer { name, patch } => {
+                match cache.objects().because("the vnode was deleted").patch(name, patch).await {
+                    Err(error) if !error.is_not_found() => return Err(error.into()),
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Controller for NodeController<'_> {
+    type Key = NodeName;
+    type Snapshot = NodeSnapshot;
+    type Plan = NodePlan;
+    type Error = NodeError;
+
+    /// It does not wait for the worker, since a syncer that starts during an outage must still report it. Nor does it
+    /// wait for pods that cannot be listed, since the vnodes must then close.
+    async fn ready(&self) {
+        let (sender, mut is_degraded) = watch::channel(self.cache_health.get().is_degraded());
+        self.cache_health.subscribe(move |_, health| _ = sender.send_replace(health.is_degraded()));
+        self.lending.vnodes.cache.synced().await;
+        tokio::select! {
+            _ = async { futures::join!(self.lending.virtual_pods.cache.synced(), self.proxiers.synced()) } => {}
+            _ = is_degraded.wait_for(|is_degraded| *is_degraded) => {}
+        }
+    }
+
+    fn observe(&self, node: &NodeName, now: Timestamp) -> NodeSnapshot {
+        let view = self.lending;
+        let (lending, vnode) = (view.inputs(node), view.vnodes.of_node(node));
+        let leased = view.leased_pods(&lending);
+        let mut proxiers: Vec<_> = self.proxiers.all().iter().map(|address| address.to_string()).collect();
+        proxiers.sort();
+        NodeSnapshot {
+            now,
+            is_worker_synced: view.worker.is_synced(),
+            are_virtual_pods_synced: view.virtual_pods.cache.is_synced(),
+            is_degraded: self.cache_health.get().is_degraded(),
+            virtual_pods: vnode.as_ref().map(|vnode| view.virtual_pods.on(vnode)).unwrap_or_default(),
+            reserved: self.reservations.find(node).into_iter().map(|(pod, _)| pod).collect(),
+            over_lease_since: view.over_lease_since(node),
+            placement_failure: self.placement_failures.get(node),
+            deleted_vnode: view.deleted_vnodes.get(node),
+            blank_vnode: if vnode.is_none() { self.blank_vnode(node, &leased) } else { None },
+            lending,
+            leased,
+            vnode,
+            proxiers,
+        }
+    }
+
+    fn plan(snapshot: &NodeSnapshot) -> NodePlan {
+        plan_node(snapshot)
+    }
+
+    async fn apply(&self, node: &NodeName, plan: &NodePlan) -> Result<(), NodeError> {
+        // The state is published before any call, so that a reclaim does not depend on the computing cluster's answer.
+        self.lending.node_states.set(node, plan.state.clone());
+        if plan.placement_backoff_has_ended {
+            self.placement_failures.set(node, None);
+        }
+        if let Some((vnode, message)) = &plan.finalizer_warning {
+            self.events.warning(vnode.reference(), WAITING_FOR_FINALIZER, message);
+        }
+        self.write(node, &plan.vnode, plan.reason).await
+    }
+
+    fn requeue(plan: &NodePlan) -> Requeue {
+        Requeue::at(plan.requeue_at)
+    }
+}

@@ -1,0 +1,260 @@
+//! Decides a node's vnode, which of its pods must go, and when time alone changes either.
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kubeocean_api::keys::taint;
+use kubeocean_leasing::{LendingDecision, Resources, state::LendingState};
+use kubeocean_translate::{
+    node::{Lending, Mirror, PLACEMENT_BACKOFF, Vnode},
+    pod::{PackedVirtual, Phase},
+};
+use serde_json::Value;
+
+use crate::model::{
+    health::WorkerHealth,
+    keys::PodKey,
+    lending::{LeasedPod, LendingInputs},
+    mirrored::held_by,
+    node_state::NodeState,
+    over_lease::OverLease,
+};
+
+pub struct NodeSnapshot {
+    pub now: Timestamp,
+    pub lending: LendingInputs,
+    pub is_worker_synced: bool,
+    pub are_virtual_pods_synced: bool,
+    /// Whether one of the syncer's watches keeps failing.
+    pub is_degraded: bool,
+    pub vnode: Option<Arc<Vnode>>,
+    /// The last state of the node's vnode, if somebody has deleted that.
+    pub deleted_vnode: Option<Arc<Vnode>>,
+    /// While there is no vnode, an empty one with a free name and port.
+    pub blank_vnode: Option<Vnode>,
+    pub leased: Vec<LeasedPod>,
+    pub virtual_pods: Vec<Arc<PackedVirtual>>,
+    /// The pods that hold a reservation on the node.
+    pub reserved: Vec<PodKey>,
+    pub over_lease_since: Option<Timestamp>,
+    pub placement_failure: Option<Timestamp>,
+    /// The addresses of the ready proxiers, sorted.
+    pub proxiers: Vec<String>,
+}
+
+pub enum VnodeAction {
+    None,
+    Create {
+        name: String,
+        port: u16,
+        manifest: Value,
+    },
+    /// The node needs a vnode, and none can be named.
+    NoFreeName,
+    Update {
+        current: Arc<Vnode>,
+        next: Box<Vnode>,
+        now: Timestamp,
+    },
+    Delete(Arc<Vnode>),
+    /// Our finalizer only keeps a vnode from vanishing while no syncer runs. If it is still needed, it is made again.
+    RemoveFinalizer {
+        name: String,
+        patch: Value,
+    },
+    /// The deleted vnode is not needed again.
+    ForgetDeleted,
+}
+
+pub struct NodePlan {
+    pub vnode: VnodeAction,
+    /// What the log gives as the reason for that action.
+    pub reason: &'static str,
+    pub state: Option<Arc<NodeState>>,
+    pub placement_backoff_has_ended: bool,
+    pub finalizer_warning: Option<(Arc<Vnode>, String)>,
+    pub requeue_at: Option<Timestamp>,
+}
+
+/// What follows from the policy, once the worker is known.
+struct Decided<'a> {
+    decision: LendingDecision<'a>,
+    lease: Option<Resources>,
+    over_lease: Option<OverLease>,
+    over_lease_since: Option<Timestamp>,
+}
+
+pub fn plan_node(snapshot: &NodeSnapshot) -> NodePlan {
+    let NodeSnapshot { now, lending, .. } = snapshot;
+    let decided = (snapshot.is_worker_synced || lending.settings.abandons_worker).then(|| decide(snapshot));
+    let state = decided.as_ref().map(|decided| decided.decision.state);
+    let is_occupied = !lending.settings.abandons_worker && is_occupied(snapshot);
+    // Pods that are not listed yet may still need to hear how they ended.
+    let is_known_empty = !is_occupied && (snapshot.are_virtual_pods_synced || lending.settings.abandons_worker);
+    let is_unwanted = matches!(state, Some(LendingState::Withdrawn { .. })) && is_known_empty;
+    let backoff = placement_backoff(snapshot);
+    let mirrored = |vnode: &Vnode| mirror(snapshot, vnode, decided.as_ref(), backoff.map(|(since, _)| since));
+
+    let create = |vnode: &Vnode| VnodeAction::Create {
+        name: vnode.name.clone(),
+        port: vnode.port,
+        manifest: mirrored(vnode).manifest(*now),
+    };
+    let update = |current: &Arc<Vnode>| match mirrored(current) {
+        next if next == **current => VnodeAction::None,
+        next => VnodeAction::Update { current: current.clone(), next: Box::new(next), now: *now },
+    };
+    let is_lent = matches!(state, Some(LendingState::Open | LendingState::Ending | LendingState::OutOfWindows { .. }));
+    let can_create =
+        lending.node.is_some() && lending.worker == WorkerHealth::Healthy && lending.settings.has_finalizer;
+    let held = snapshot.vnode.as_ref().filter(|vnode| !vnode.blocking_finalizers().is_empty());
+    let action = match (&snapshot.vnode, &snapshot.deleted_vnode) {
+        (Some(vnode), _) if vnode.is_deleting => match vnode.release_patch() {
+            Some(patch) => VnodeAction::RemoveFinalizer { name: vnode.name.clone(), patch },
+            // Pods can still be scheduled to a vnode that another finalizer holds, so it must still open and close.
+            None => held.map_or(VnodeAction::None, update),
+        },
+        (Some(vnode), _) if is_unwanted => VnodeAction::Delete(vnode.clone()),
+        (Some(vnode), _) => update(vnode),
+        (None, _) if is_unwanted => VnodeAction::ForgetDeleted,
+        // It is made again at once, even during an outage, or the computing cluster would delete its pods.
+        (None, Some(deleted)) => create(deleted),
+        (None, None) if (is_lent || is_occupied) && can_create => {
+            snapshot.blank_vnode.as_ref().map_or(VnodeAction::NoFreeName, create)
+        }
+        (None, None) => VnodeAction::None,
+    };
+
+    let warn = |vnode: &Arc<Vnode>| {
+        (vnode.clone(), format!("The vnode was deleted, and is {}", held_by(&vnode.blocking_finalizers())))
+    };
+    let wanted = if is_unwanted { None } else { decided.as_ref() };
+    let timers = wanted.into_iter().flat_map(|decided| timers(decided, *now)).flatten();
+    NodePlan {
+        vnode: action,
+        reason: reason(snapshot, decided.as_ref()),
+        state: wanted.map(|decided| Arc::new(node_state(snapshot, decided))),
+        placement_backoff_has_ended: backoff.is_none(),
+        finalizer_warning: held.map(warn),
+        requeue_at: timers.chain(backoff.map(|(_, until)| until)).min(),
+    }
+}
+
+fn decide(snapshot: &NodeSnapshot) -> Decided<'_> {
+    let NodeSnapshot { now, lending, leased, over_lease_since, .. } = snapshot;
+    let decision = lending.decide(*now);
+    let lease = lending.lease(&decision);
+    // A lease from old or half-listed caches neither starts nor ends a countdown.
+    if !lending.is_current || !snapshot.are_virtual_pods_synced {
+        return Decided { decision, lease, over_lease: None, over_lease_since: *over_lease_since };
+    }
+    let over_lease =
+        lease.as_ref().and_then(|lease| OverLease::find(lending, &decision, lease, leased, *over_lease_since, *now));
+    Decided { decision, lease, over_lease_since: over_lease.as_ref().map(|over| over.since), over_lease }
+}
+
+/// Whether a physical pod is there or about to be, or a virtual pod still waits to hear how its own ended.
+fn is_occupied(snapshot: &NodeSnapshot) -> bool {
+    let awaits_ending =
+        |pod: &Arc<PackedVirtual>| pod.has_started && !pod.is_finished() || pod.deletion_grace > Some(0);
+    !snapshot.leased.is_empty() || !snapshot.reserved.is_empty() || snapshot.virtual_pods.iter().any(awaits_ending)
+}
+
+/// The start and end of the back-off after a pod that the worker could not place, while one runs.
+fn placement_backoff(snapshot: &NodeSnapshot) -> Option<(Timestamp, Timestamp)> {
+    let recorded = snapshot.vnode.as_ref().and_then(|vnode| vnode.tainted_at(taint::PLACEMENT_FAILED));
+    let since = snapshot.placement_failure.max(recorded)?.min(snapshot.now);
+    let until = since.checked_add(PLACEMENT_BACKOFF).ok()?;
+    (snapshot.now < until).then_some((since, until))
+}
+
+fn mirror(
+    snapshot: &NodeSnapshot,
+    vnode: &Vnode,
+    decided: Option<&Decided>,
+    placement_failed: Option<Timestamp>,
+) -> Vnode {
+    let (inputs, settings) = (&snapshot.lending, &snapshot.lending.settings);
+    // During a list the owner's pods may be counted twice, so a vnode keeps the lease that it shows.
+    let shows_lease = inputs.is_current || vnode.lease().is_zero();
+    let lending = decided.map(|decided| Lending {
+        standing: decided.decision.state,
+        policy: decided.decision.policy,
+        lease: if shows_lease { decided.lease.as_ref() } else { None },
+        default_taint: !settings.spec.disable_node_default_taint,
+        placement_failed,
+        over_lease_since: decided.over_lease_since,
+    });
+    let mirror = Mirror {
+        binding: &settings.identity.binding_name,
+        node: if inputs.worker == WorkerHealth::Healthy { inputs.node.as_deref() } else { None },
+        lending: lending.as_ref(),
+        worker_is_down: inputs.worker == WorkerHealth::Unreachable,
+        proxiers: &snapshot.proxiers,
+        open_metrics_port: settings.identity.open_metrics_port,
+        now: snapshot.now,
+    };
+    vnode.mirroring(mirror).with_degraded_taint(snapshot.is_degraded)
+}
+
+fn node_state(snapshot: &NodeSnapshot, decided: &Decided) -> NodeState {
+    let Decided { decision, over_lease, .. } = decided;
+    let is_open = decision.why_closed().is_none();
+    let key = |leased: &LeasedPod| PodKey::of(&leased.physical.of);
+    let mut outdated: Vec<_> = snapshot.leased.iter().filter(|leased| is_outdated(leased, decision)).map(key).collect();
+    if !is_open {
+        outdated.extend(snapshot.reserved.iter().cloned());
+    }
+    let mut evict = match over_lease {
+        _ if decision.state.is_evicting() => {
+            snapshot.leased.iter().filter(|leased| !leased.physical.is_finished()).map(key).collect()
+        }
+        Some(over) if over.due <= snapshot.now => over.victims.clone(),
+        _ => Vec::new(),
+    };
+    outdated.sort();
+    evict.sort();
+    NodeState {
+        lending: decision.state,
+        notice: decision.notice,
+        hard_deadline: decision.hard_deadline,
+        over_lease_since: decided.over_lease_since,
+        lent: if is_open { decided.lease.clone() } else { None },
+        outdated,
+        evict,
+    }
+}
+
+/// Whether the pod controller has something to do about the node's lending state, notice or deadline.
+fn is_outdated(LeasedPod { physical, pod }: &LeasedPod, decision: &LendingDecision) -> bool {
+    if physical.deletion_grace.is_some() {
+        return false;
+    }
+    // A vnode that is going takes its finished pods with it.
+    if physical.is_finished() {
+        return matches!(decision.state, LendingState::Withdrawn { evicting: true, .. });
+    }
+    let ends_late = decision.hard_deadline.is_some_and(|deadline| physical.ends_at.is_none_or(|end| deadline < end));
+    // A closed vnode stops the pods that the worker has yet to place.
+    let may_be_unplaced = decision.state != LendingState::Open && physical.phase != Phase::Running;
+    let has_old_notice = pod.as_ref().is_some_and(|pod| pod.notice != decision.notice);
+    !decision.state.is_evicting() && (ends_late || may_be_unplaced || has_old_notice)
+}
+
+fn timers(decided: &Decided, now: Timestamp) -> [Option<Timestamp>; 3] {
+    let next_hour = decided.decision.terms().and_then(|terms| terms.schedule.hours_left(now).1);
+    let eviction = decided.over_lease.as_ref().map(|over| over.due).filter(|due| *due > now);
+    [decided.decision.changes_at, next_hour, eviction]
+}
+
+fn reason(snapshot: &NodeSnapshot, decided: Option<&Decided>) -> &'static str {
+    match decided.map(|decided| decided.decision.why_closed()) {
+        _ if snapshot.is_degraded => "a watch of the syncer keeps failing",
+        None => "the worker is not listed yet",
+        Some(Some(why)) => why,
+        Some(None) => "the node is lent",
+    }
+}

@@ -1,0 +1,172 @@
+//! Carries out the actions of a pod's plan.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use futures::future::try_join_all;
+use kubeocean_runtime::{ApiError, Objects, clock, events::Recorder};
+use kubeocean_translate::{
+    json,
+    pod::{PodId, tokens},
+};
+use serde_json::Value;
+
+use super::plan::{Attempt, Count, CreateState, History, PodAction, Renewal};
+use crate::{
+    metrics::counters,
+    model::{keys::PodKey, mirrored::Write},
+    state::{
+        Stores, binding::SettingsStore, capacity::PlacementFailures, computing::VirtualPods, mirrors::CopyCache,
+        worker::WorkerPods,
+    },
+};
+
+pub struct Writer<'a> {
+    settings: &'a SettingsStore,
+    virtual_pods: &'a VirtualPods,
+    service_accounts: &'a Objects,
+    worker_pods: &'a WorkerPods,
+    secrets: &'a CopyCache,
+    placement_failures: &'a PlacementFailures,
+    events: &'a Recorder,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(stores: &'a Stores) -> Self {
+        Self {
+            settings: &stores.binding.settings,
+            virtual_pods: &stores.computing.pods,
+            service_accounts: &stores.computing.service_accounts,
+            worker_pods: &stores.worker.lending.pods,
+            secrets: &stores.worker.copies.secrets,
+            placement_failures: &stores.capacity.placement_failures,
+            events: &stores.events,
+        }
+    }
+
+    /// Stops at the first action that fails or finds the plan outdated. A refusal is noted in `history`.
+    pub async fn run(&self, key: &PodKey, sequence: &[PodAction], history: &mut History) -> Result<(), ApiError> {
+        for action in sequence {
+            if self.carry_out(key, action, history).await?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn carry_out(
+        &self,
+        key: &PodKey,
+        action: &PodAction,
+        history: &mut History,
+    ) -> Result<ControlFlow<()>, ApiError> {
+        let go_on_if = |condition: bool| Ok(if condition { Continue(()) } else { Break(()) });
+        let pods = self.worker_pods;
+        match action {
+            PodAction::ConfirmVirtualGone(pod) => {
+                let live = self.virtual_pods.cache.objects().within(&pod.namespace).get(&pod.name).await?;
+                return go_on_if(live.is_none_or(|live| live.metadata.uid.as_ref() != Some(&pod.uid)));
+            }
+            PodAction::ConfirmPhysicalGone { name, of } => return go_on_if(!self.is_physical_of(key, name, of).await?),
+            PodAction::SetStatus { pod, patch, reason } => {
+                return go_on_if(self.virtual_pods.patch_status(pod, patch, reason).await?);
+            }
+            PodAction::RenewTokens(renewal) => {
+                let renewed = self.renew_tokens(key, renewal).await;
+                renewed.inspect_err(|error| note_refusal(history, renewal.attempt, error, error.to_string()))?;
+            }
+            PodAction::DeleteTokens(write) => {
+                self.secrets.write(&self.secret_calls(key, "the pod has ended"), write).await?
+            }
+            PodAction::Create { pod, manifest, attempt } => self.create(key, pod, manifest, *attempt, history).await?,
+            PodAction::Patch { name, subresource, patch, reason, attempt } => {
+                let calls = pods.calls(key, reason);
+                let patched = pods.cache.write_through(calls.patch_by_key(name, *subresource, patch)).await;
+                patched.inspect_err(|error| note_refusal(history, *attempt, error, error.message.clone()))?;
+            }
+            PodAction::DeletePhysical { pod, reason } => pods.delete(key, pod, reason).await?,
+            PodAction::DeleteVirtual(pod) => self.virtual_pods.delete(pod, 0, "its physical pod is gone").await?,
+            PodAction::CloseVnode(node) => self.placement_failures.set(node, Some(clock::now())),
+            PodAction::Warn { pod, reason, message } => self.events.warning(pod.reference(), reason, message),
+            PodAction::Count(count) => self.count(*count),
+        }
+        Ok(Continue(()))
+    }
+
+    async fn create(
+        &self,
+        key: &PodKey,
+        pod: &PodId,
+        manifest: &Value,
+        attempt: Attempt,
+        history: &mut History,
+    ) -> Result<(), ApiError> {
+        let (pods, name) = (self.worker_pods, json::text(&manifest["metadata"]["name"]));
+        let settings = self.settings.get();
+        let binding = [settings.identity.binding_name.as_str()];
+        let lists = pods.cache.health().lists();
+        counters::CREATE_ATTEMPTS.increment(&binding);
+        let created = pods.cache.write_through(pods.calls(key, "the pod was admitted").create(manifest)).await;
+        let is_turned_away =
+            created.as_ref().is_err_and(|error| error.is_refusal() || matches!(error.code, Some(401 | 429)));
+        if !is_turned_away && history.create == Some(CreateState::NotSent) {
+            history.create = Some(CreateState::Sent { lists });
+        }
+        let Err(error) = created else {
+            counters::CREATED.increment(&binding);
+            return Ok(());
+        };
+        counters::CREATE_ERRORS.increment(&binding);
+        // The pod with that name is ours if the answer to an earlier attempt was lost.
+        if error.is_conflict() && self.is_physical_of(key, name, pod).await? {
+            return Ok(());
+        }
+        if error.is_conflict() && error.message.ends_with("already exists") {
+            let message = format!("The name {name} is taken in the worker by a pod that is not this one's");
+            history.add_refusal(attempt, message, clock::now());
+        } else {
+            let message = format!("The worker refused the pod: {}", error.message.replace(name, &pod.name));
+            note_refusal(history, attempt, &error, message);
+        }
+        Err(error)
+    }
+
+    /// Asks the worker itself, and puts what it finds into the cache.
+    async fn is_physical_of(&self, key: &PodKey, name: &str, pod: &PodId) -> Result<bool, ApiError> {
+        let live = self.worker_pods.cache.write_through(self.worker_pods.calls(key, "").get(name)).await?;
+        Ok(live.is_some_and(|live| live.leased().is_some_and(|physical| physical.of == *pod)))
+    }
+
+    async fn renew_tokens(&self, key: &PodKey, renewal: &Renewal) -> Result<(), ApiError> {
+        let Renewal { pod, volume, present, anchor, .. } = renewal;
+        let reason = if present.is_some() { "the pod's tokens are due" } else { "the pod needs tokens" };
+        let accounts = self.service_accounts.within(&pod.id.namespace).because(reason).for_pod(key.shared());
+        let (now, account) = (clock::now(), tokens::account(pod));
+        let requests = volume.requests.iter().map(|request| accounts.create_subresource(account, "token", request));
+        let answers: Vec<_> = try_join_all(requests).await?.into_iter().map(|answer| answer.data).collect();
+        // The write wakes the pod, whose next plan reads the new time of renewal.
+        let Some(write) = Write::towards(volume.secret(pod, anchor, &answers, now), present.as_ref()) else {
+            return Ok(());
+        };
+        self.secrets.write(&self.secret_calls(key, reason), &write).await
+    }
+
+    fn secret_calls(&self, key: &PodKey, reason: &str) -> Objects {
+        self.secrets.cache.objects().because(reason).for_pod(key.shared())
+    }
+
+    fn count(&self, count: Count) {
+        let binding = &self.settings.get().identity.binding_name;
+        match count {
+            Count::MarkedFailed => counters::MARKED_FAILED.increment(&[binding]),
+            Count::Reclaimed => counters::RECLAIMS.increment(&[binding]),
+            Count::Started { seconds } => counters::observe_start(binding, seconds),
+        }
+    }
+}
+
+/// The pod's next pass reports the refusal, and holds the write back until its back-off has run out.
+fn note_refusal(history: &mut History, attempt: Attempt, error: &ApiError, message: String) {
+    if error.is_refusal() {
+        history.add_refusal(attempt, message, clock::now());
+    }
+}

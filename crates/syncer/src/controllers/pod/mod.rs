@@ -1,0 +1,177 @@
+//! Gives each virtual pod one physical pod, from its start to its removal.
+//!
+//! This file builds the snapshot, [`plan`] decides, and [`apply`] writes. A start takes a few passes: one reserves and
+//! asks for what the pod needs, and a later one checks the lease again and creates the pod.
+
+mod apply;
+mod plan;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kubeocean_runtime::{ApiError, Cache, Controller, Requeue, Signal, Table};
+use kubeocean_translate::{
+    Labels,
+    pod::{PackedPhysical, VirtualPod, tokens},
+};
+
+use self::{
+    apply::Writer,
+    plan::{History, Orphan, PodPlan, PodSnapshot, Room, plan_pod},
+};
+use crate::{
+    model::{
+        health::CacheHealth,
+        keys::{NodeName, PodKey},
+        lending::LendingInputs,
+    },
+    state::{
+        Stores,
+        capacity::{Evictions, Reservations, Waits},
+        deleted::{DeletedPhysicalPods, DeletedVirtualPods},
+        lending::LendingView,
+        mirrors::MirrorView,
+        network::NetworkView,
+    },
+};
+
+pub struct PodController<'a> {
+    lending: LendingView<'a>,
+    mirrors: MirrorView<'a>,
+    network: NetworkView<'a>,
+    namespaces: &'a Cache<Labels>,
+    cache_health: &'a Signal<CacheHealth>,
+    reservations: &'a Reservations,
+    waits: &'a Waits,
+    evictions: &'a Evictions,
+    deleted_physical: &'a DeletedPhysicalPods,
+    deleted_virtual: &'a DeletedVirtualPods,
+    histories: Table<PodKey, History>,
+    writer: Writer<'a>,
+}
+
+impl<'a> PodController<'a> {
+    pub fn new(stores: &'a Stores) -> Self {
+        Self {
+            lending: stores.lending(),
+            mirrors: stores.mirrors(),
+            network: stores.network(),
+            namespaces: &stores.computing.namespaces,
+            cache_health: &stores.health.caches,
+            reservations: &stores.capacity.reservations,
+            waits: &stores.capacity.waits,
+            evictions: &stores.capacity.evictions,
+            deleted_physical: &stores.deleted.physical_pods,
+            deleted_virtual: &stores.deleted.virtual_pods,
+            histories: Table::default(),
+            writer: Writer::new(stores),
+        }
+    }
+
+    fn orphan(&self, key: &PodKey, physical: &PackedPhysical) -> Orphan {
+        let deletion = self.deleted_virtual.get(key).filter(|(uid, _)| *uid == physical.of.uid);
+        let lending = self.lending.inputs(&NodeName::new(&physical.node));
+        Orphan { physical: physical.unpack(), seen_deletion: deletion.map(|(_, grace)| grace), lending }
+    }
+
+    fn room(&self, pod: &VirtualPod, node: &NodeName, lending: &LendingInputs) -> Room {
+        let pods = self.lending.virtual_pods;
+        let reserved = self.reservations.find(node).into_iter().map(|(_, reservation)| {
+            let is_wanted = pods.by_id(&reservation.pod).is_some_and(|pod| pod.is_wanted());
+            (reservation, is_wanted)
+        });
+        Room {
+            // While the virtual pods are being listed, a deleted one would count as staying.
+            is_current: lending.is_current
+                && pods.cache.health().is_current()
+                && !self.cache_health.get().is_degraded()
+                && self.namespaces.is_synced()
+                && self.network.is_synced()
+                && self.mirrors.copies.secrets.cache.is_synced(),
+            leased: self.lending.leased_pods(lending),
+            reserved: reserved.collect(),
+            namespace_labels: self.namespaces.get(&pod.id.namespace).unwrap_or_default(),
+        }
+    }
+}
+
+impl Controller for PodController<'_> {
+    type Key = PodKey;
+    type Snapshot = PodSnapshot;
+    type Plan = PodPlan;
+    type Error = ApiError;
+
+    /// The caches that only a start needs are checked at admission, so that statuses and stops do not wait for them.
+    async fn ready(&self) {
+        let view = self.lending;
+        futures::join!(view.worker.synced(), view.vnodes.cache.synced(), view.virtual_pods.cache.synced());
+    }
+
+    fn observe(&self, key: &PodKey, now: Timestamp) -> PodSnapshot {
+        let (view, copies) = (self.lending, self.mirrors.copies);
+        let pod = view.virtual_pods.cache.get(key).map(|pod| Arc::new(pod.unpack()));
+        let is_own = |physical: &Arc<PackedPhysical>| pod.as_ref().is_some_and(|pod| pod.id == physical.of);
+        let (own, orphans): (Vec<_>, Vec<_>) = view.worker.pods.of_key(key).into_iter().partition(is_own);
+        let physical = own.first().map(|physical| physical.unpack());
+        let node = match &physical {
+            Some(physical) => Some(NodeName::new(&physical.node)),
+            None => pod.as_ref().and_then(|pod| view.vnodes.node_behind(pod.vnode())),
+        };
+        let node = node.map(|node| (view.inputs(&node), node));
+        // Only a pod that is yet to start, or that is being resized, asks for room.
+        let asking = pod.as_ref().filter(|pod| match &physical {
+            Some(physical) => physical.requests != pod.requests(),
+            None => pod.is_wanted() && !pod.has_started(),
+        });
+        // Only a pod that is yet to start, or that has an ephemeral container, may have to wait for a copy.
+        let copying = pod.as_ref().filter(|pod| physical.is_none() || !pod.spec["ephemeralContainers"].is_null());
+        let token_volumes = pod.iter().flat_map(|pod| tokens::needed_by(pod));
+        PodSnapshot {
+            now,
+            settings: view.settings.get(),
+            worker: view.worker_health.get(),
+            worker_lists: view.worker.pods.cache.health().lists(),
+            are_physical_pods_current: view.worker.pods.cache.health().is_current(),
+            last_physical: self.deleted_physical.get(key).filter(is_own).map(|last| last.unpack()),
+            orphans: orphans.iter().map(|orphan| self.orphan(key, orphan)).collect(),
+            room: asking.zip(node.as_ref()).map(|(pod, (lending, node))| self.room(pod, node, lending)),
+            routes: self.network.routes(),
+            unready_copy: copying.and_then(|pod| self.mirrors.first_unready(&pod.references)),
+            tokens: token_volumes.map(|volume| (copies.secrets.by_name(&volume.secret), volume)).collect(),
+            token_secrets: copies.tokens_of(key),
+            are_secrets_synced: copies.secrets.cache.is_synced(),
+            eviction: self.evictions.get(key),
+            history: self.histories.get(key).unwrap_or_default(),
+            node,
+            physical,
+            pod,
+        }
+    }
+
+    fn plan(snapshot: &PodSnapshot) -> PodPlan {
+        plan_pod(snapshot)
+    }
+
+    async fn apply(&self, key: &PodKey, plan: &PodPlan) -> Result<(), ApiError> {
+        // The tables are written before the first call, so that no other pod can be admitted to the same room.
+        self.reservations.set(key, plan.reservation.clone());
+        self.waits.set(key, plan.wait.clone());
+        self.histories.set(key, plan.history.clone().unless_empty());
+        if !plan.keeps_last_physical {
+            self.deleted_physical.set(key, None);
+        }
+        if !plan.has_orphans {
+            self.deleted_virtual.set(key, None);
+        }
+        let (mut history, mut outcome) = (plan.history.clone(), Ok(()));
+        for sequence in &plan.sequences {
+            outcome = outcome.and(self.writer.run(key, sequence, &mut history).await);
+        }
+        self.histories.set(key, history.unless_empty());
+        outcome
+    }
+
+    fn requeue(plan: &PodPlan) -> Requeue {
+        Requeue::around(plan.requeue_at)
+    }
+}

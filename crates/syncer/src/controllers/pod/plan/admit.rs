@@ -1,0 +1,201 @@
+//! Admits a virtual pod as a kubelet would, and creates its physical pod.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use kubeocean_leasing::admission::{self, Fit};
+use kubeocean_translate::{
+    anchor::Anchor,
+    node::host_ports,
+    pod::{
+        VirtualPod, metadata,
+        physical::{Placement, Translated},
+        status::Status,
+    },
+};
+
+use super::{
+    actions::{PodAction, PodPlan, fail, set_status, warn},
+    finish::finalizer_wait,
+    history::{Attempt, CreateState},
+    snapshot::PodSnapshot,
+    tokens::{self, Tokens},
+};
+use crate::model::{
+    mirrored::{FAILED_CREATE, Readiness, WAITING_FOR_FINALIZER},
+    node_state::{Reservation, WaitReason},
+};
+
+/// After a refusal, a pod rests for a quarter of its age, within these bounds.
+const SHORTEST_BACKOFF: SignedDuration = SignedDuration::from_secs(1);
+const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_secs(60);
+
+/// Why a pod does not start in this pass.
+enum AdmissionOutcome {
+    /// The obstacle is brief, and not worth telling.
+    Pause,
+    Wait {
+        reason: &'static str,
+        message: String,
+    },
+    Rejected {
+        reason: String,
+        message: String,
+    },
+}
+
+fn wait(reason: &'static str, message: impl ToString) -> AdmissionOutcome {
+    AdmissionOutcome::Wait { reason, message: message.to_string() }
+}
+
+struct Admitted<'a> {
+    translated: Translated,
+    anchor: &'a Arc<Anchor>,
+    placement: Placement<'a>,
+}
+
+/// `skipped` says why the pod never runs on a vnode, if that is so.
+pub fn start(snapshot: &PodSnapshot, pod: &Arc<VirtualPod>, skipped: Option<&str>, plan: &mut PodPlan) {
+    let prepared = match skipped {
+        Some(_) if host_ports::is_placeholder(pod) => Err(AdmissionOutcome::Pause),
+        Some(why) => Err(wait("Skipped", why)),
+        None => {
+            admit(snapshot, pod, plan).and_then(|admitted| Ok((prepare(snapshot, pod, &admitted, plan)?, admitted)))
+        }
+    };
+    let outcome = match prepared {
+        Ok((attempt, admitted)) => return create(snapshot, pod, &admitted, attempt, plan),
+        Err(outcome) => outcome,
+    };
+    let mut status = Status::of(pod, snapshot.now);
+    // A pod that is known not to have run must not count as lost if the syncer restarts while it waits.
+    if plan.history.create == Some(CreateState::NotSent) {
+        status = status.with_create_mark(false);
+    }
+    plan.run(match outcome {
+        AdmissionOutcome::Pause => set_status(pod, status, "the create is put off", []),
+        // The status remembers the message, across restarts and after the Event has expired.
+        AdmissionOutcome::Wait { reason, message } => {
+            let event = (pod.status["message"] != message).then(|| warn(&pod.id, reason, &message));
+            set_status(pod, status.waiting(&message), reason, event)
+        }
+        AdmissionOutcome::Rejected { reason, message } => fail(pod, status, &reason, &message),
+    });
+}
+
+/// Checks the pod against its node's lease, and reserves its requests. Every pass until the create does this afresh.
+fn admit<'a>(
+    snapshot: &'a PodSnapshot,
+    pod: &VirtualPod,
+    plan: &mut PodPlan,
+) -> Result<Admitted<'a>, AdmissionOutcome> {
+    let (Some((lending, node)), Some(room)) = (&snapshot.node, &snapshot.room) else {
+        return Err(AdmissionOutcome::Pause);
+    };
+    let (settings, decision) = (&snapshot.settings, lending.decide(snapshot.now));
+    // The physical pod of an earlier pod with this name has to go first.
+    if let Some(predecessor) = snapshot.orphans.first() {
+        return Err(match finalizer_wait(&predecessor.physical, snapshot.now) {
+            Some(Ok(held)) => {
+                wait(WAITING_FOR_FINALIZER, format!("Waiting for an earlier pod of this name: its {held}"))
+            }
+            _ => AdmissionOutcome::Pause,
+        });
+    }
+    if !room.is_current {
+        plan.wait = Some(WaitReason::Caches);
+        return Err(AdmissionOutcome::Pause);
+    }
+    if let Some(why) = decision.why_closed() {
+        plan.wait = Some(WaitReason::Node(node.clone()));
+        return Err(wait("VnodeClosed", format!("Waiting for the vnode to open: {why}")));
+    }
+    let (Some(anchor), Some(terms), Some(lease)) = (&lending.anchor, decision.terms(), lending.lease(&decision)) else {
+        return Err(AdmissionOutcome::Pause);
+    };
+    let selector = settings.namespace_selector.as_ref();
+    if !selector.is_ok_and(|selector| selector.matches(&pod.id.namespace, &room.namespace_labels)) {
+        let binding = &settings.identity.binding_name;
+        let message = format!("The namespace does not match spec.namespaceSelector of the ClusterBinding {binding}");
+        return Err(wait("NamespaceNotSelected", message));
+    }
+    let routes = snapshot.routes.as_ref().map_err(|service| {
+        wait(
+            FAILED_CREATE,
+            format!("The worker has no Service {service}: its owner must upgrade the kubeocean-worker chart"),
+        )
+    })?;
+    let translated =
+        Translated::new(pod, node.as_ref(), anchor.allows_storage, routes, &settings.identity.cluster_domain)
+            .and_then(|translated| translated.limited(terms.enforces_limits))
+            .map_err(|refusal| wait("Unsupported", refusal))?;
+
+    let requests = pod.requests();
+    match admission::fit(&requests, &lease, &room.occupancy_without(&pod.id)) {
+        Fit::Now => {
+            plan.reservation = Some(Arc::new(Reservation { pod: pod.id.clone(), node: node.clone(), requests }))
+        }
+        Fit::OnceOthersHaveLeft => {
+            plan.wait = Some(WaitReason::Node(node.clone()));
+            return Err(AdmissionOutcome::Pause);
+        }
+        Fit::No { reason, message } => return Err(AdmissionOutcome::Rejected { reason, message }),
+    }
+    let placement = Placement {
+        node: node.as_ref(),
+        priority_class: settings.spec.priority_class(),
+        direct: settings.spec.direct_scheduling,
+        max_grace: terms.max_grace_seconds,
+        now: snapshot.now,
+        ends_at: decision.hard_deadline,
+    };
+    Ok(Admitted { translated, anchor, placement })
+}
+
+/// Sees to what an admitted pod needs in the worker. The pod keeps its reservation meanwhile, and so its copies.
+fn prepare(
+    snapshot: &PodSnapshot,
+    pod: &Arc<VirtualPod>,
+    admitted: &Admitted,
+    plan: &mut PodPlan,
+) -> Result<Attempt, AdmissionOutcome> {
+    let backoff = (snapshot.now.duration_since(pod.created) / 4).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
+    let attempt = Attempt::new((&pod.spec, &pod.labels, &pod.annotations), backoff);
+    // What made the worker refuse, such as its quota, cannot be watched. So only a timer brings the next attempt.
+    if let Some(refusal) = plan.history.refusal(attempt) {
+        plan.requeue_by(Some(refusal.retry_at));
+        return Err(wait(FAILED_CREATE, refusal.message));
+    }
+    let tokens = tokens::keep_fresh(snapshot, pod, admitted.anchor, attempt, plan);
+    plan.wait = snapshot.unready_copy.as_ref().map(|(source, _)| WaitReason::Copy(source.clone()));
+    match (tokens, &snapshot.unready_copy) {
+        (Tokens::NameTaken(message), _) => Err(wait(FAILED_CREATE, message)),
+        (_, Some((_, Readiness::Blocked { reason, message }))) => Err(wait(reason, message)),
+        (Tokens::Fresh, None) => Ok(attempt),
+        _ => Err(AdmissionOutcome::Pause),
+    }
+}
+
+fn create(snapshot: &PodSnapshot, pod: &VirtualPod, admitted: &Admitted, attempt: Attempt, plan: &mut PodPlan) {
+    // A physical pod can run and vanish while no syncer watches. The mark is the only trace that this would leave.
+    if pod.spec["restartPolicy"] == "Never" && !pod.has_create_mark() {
+        plan.history.create.get_or_insert(CreateState::NotSent);
+        let status = Status::of(pod, snapshot.now).with_create_mark(true);
+        return plan.run(set_status(pod, status, "the pod must not run twice", []));
+    }
+    let manifest = admitted.translated.manifest(admitted.anchor, admitted.placement);
+    let mut sequence = vec![PodAction::Create { pod: pod.id.clone(), manifest, attempt }];
+    let max_grace = admitted.placement.max_grace;
+    if let Some(asked) = pod.spec["terminationGracePeriodSeconds"].as_i64().filter(|asked| *asked > max_grace) {
+        let message = format!(
+            "spec.terminationGracePeriodSeconds is cut from {asked} to {max_grace}, the most that the owner allows"
+        );
+        sequence.push(warn(&pod.id, "GraceCut", message));
+    }
+    let held_back = metadata::held_back(pod);
+    if !held_back.is_empty() {
+        let message = format!("These labels and annotations do not reach the worker: {}", held_back.join(", "));
+        sequence.push(warn(&pod.id, "MetadataHeldBack", message));
+    }
+    plan.run(sequence);
+}

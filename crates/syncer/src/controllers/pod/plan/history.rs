@@ -1,0 +1,69 @@
+//! What this process remembers of its own calls for one pod.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+use jiff::{SignedDuration, Timestamp};
+use kubeocean_translate::pod::PodId;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct History {
+    pod_uid: String,
+    /// Present while this process knows what has happened since the pod got its create mark.
+    pub create: Option<CreateState>,
+    refusals: Vec<Refusal>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CreateState {
+    /// No create can have succeeded.
+    NotSent,
+    /// One may have. The watch will show that pod, for as long as the worker's pods have been listed `lists` times.
+    Sent { lists: u64 },
+}
+
+/// A write that may be refused.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Attempt {
+    /// Stands for what is asked, so that a changed request is sent at once.
+    request: u64,
+    backoff: SignedDuration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    request: u64,
+    pub message: String,
+    pub retry_at: Timestamp,
+}
+
+impl Attempt {
+    pub fn new(request: impl Hash, backoff: SignedDuration) -> Self {
+        Self { request: BuildHasherDefault::<DefaultHasher>::default().hash_one(request), backoff }
+    }
+}
+
+impl History {
+    /// Drops the refusals whose back-off has run out, and everything about an earlier pod of the same name.
+    pub fn still_valid(&self, pod: &PodId, now: Timestamp) -> Self {
+        if self.pod_uid != pod.uid {
+            return Self { pod_uid: pod.uid.clone(), ..Self::default() };
+        }
+        let mut valid = self.clone();
+        valid.refusals.retain(|refusal| now < refusal.retry_at);
+        valid
+    }
+
+    /// The refusal that holds this write back, if there is one.
+    pub fn refusal(&self, attempt: Attempt) -> Option<Refusal> {
+        self.refusals.iter().find(|refusal| refusal.request == attempt.request).cloned()
+    }
+
+    pub fn add_refusal(&mut self, attempt: Attempt, message: String, now: Timestamp) {
+        let retry_at = now.checked_add(attempt.backoff).unwrap_or(now);
+        self.refusals.push(Refusal { request: attempt.request, message, retry_at });
+    }
+
+    pub fn unless_empty(self) -> Option<Self> {
+        (self.create.is_some() || !self.refusals.is_empty()).then_some(self)
+    }
+}

@@ -1,0 +1,63 @@
+//! Everything that a pod's plan is based on.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kubeocean_translate::pod::{PhysicalPod, VirtualPod, network::Routes, references::Reference, tokens::TokenVolume};
+
+use super::{history::History, room::Room};
+use crate::model::{
+    health::WorkerHealth,
+    keys::NodeName,
+    lending::LendingInputs,
+    mirrored::{MirroredObject, Readiness},
+    node_state::Eviction,
+    settings::Settings,
+};
+
+pub struct PodSnapshot {
+    pub now: Timestamp,
+    pub settings: Arc<Settings>,
+    pub worker: WorkerHealth,
+    /// How often the worker's pods have been listed.
+    pub worker_lists: u64,
+    pub are_physical_pods_current: bool,
+    pub pod: Option<Arc<VirtualPod>>,
+    pub physical: Option<PhysicalPod>,
+    /// The last state of the pod's physical pod, if that has been deleted.
+    pub last_physical: Option<PhysicalPod>,
+    pub orphans: Vec<Orphan>,
+    /// The worker node of the physical pod, or else of the pod's vnode.
+    pub node: Option<(LendingInputs, NodeName)>,
+    /// Present for a pod that is yet to start, or whose requests have changed.
+    pub room: Option<Room>,
+    /// The error is the name of a Service that the worker lacks.
+    pub routes: Result<Routes, &'static str>,
+    pub unready_copy: Option<(Reference, Readiness)>,
+    /// Each token volume of the pod, after whatever has its Secret's name in the worker.
+    pub tokens: Vec<(Option<Arc<MirroredObject>>, TokenVolume)>,
+    /// All token Secrets under the pod's key, a predecessor's too.
+    pub token_secrets: Vec<Arc<MirroredObject>>,
+    pub are_secrets_synced: bool,
+    pub eviction: Option<Eviction>,
+    pub history: History,
+}
+
+/// A physical pod under the key whose virtual pod is not cached.
+pub struct Orphan {
+    pub physical: PhysicalPod,
+    /// Present if the watch showed the virtual pod's deletion, and then holds that deletion's grace.
+    pub seen_deletion: Option<Option<i64>>,
+    pub lending: LendingInputs,
+}
+
+impl PodSnapshot {
+    /// Why the pod is being evicted, if it is. Then it was the syncer that stopped its physical pod.
+    pub fn eviction_reason(&self, pod: &VirtualPod) -> Option<&'static str> {
+        if let Some(begun) = self.eviction.as_ref().filter(|begun| begun.pod_uid == pod.id.uid) {
+            return Some(begun.why);
+        }
+        let state = self.node.as_ref()?.0.decide(self.now).state;
+        if state.is_evicting() { state.closure() } else { None }
+    }
+}

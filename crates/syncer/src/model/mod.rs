@@ -1,0 +1,12 @@
+//! The plain values that stores hold and plans read. Nothing here does I/O or reads a clock.
+
+#[cfg(test)]
+pub mod fixtures;
+pub mod health;
+pub mod keys;
+pub mod lending;
+pub mod mirrored;
+pub mod node_state;
+pub mod objects;
+pub mod over_lease;
+pub mod settings;

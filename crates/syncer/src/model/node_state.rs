@@ -1,0 +1,52 @@
+//! What the controllers publish about each node's capacity.
+
+use jiff::Timestamp;
+use kubeocean_leasing::{Resources, state::LendingState};
+use kubeocean_translate::pod::{PodId, references::Reference};
+
+use super::keys::{NodeName, PodKey};
+
+/// The node controller's last decision about a node that has or needs a vnode.
+///
+/// It wakes the other controllers, and they decide afresh. Only the starts of its countdowns are read back: the vnode
+/// records them too, but a reclaim must come even while the computing cluster refuses that record.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeState {
+    pub lending: LendingState,
+    pub notice: Option<Timestamp>,
+    pub hard_deadline: Option<Timestamp>,
+    pub over_lease_since: Option<Timestamp>,
+    /// The lease, while the vnode is open.
+    pub lent: Option<Resources>,
+    /// The pods that have yet to follow the lending state, the notice or the deadline.
+    pub outdated: Vec<PodKey>,
+    pub evict: Vec<PodKey>,
+}
+
+/// A part of a lease that a pod holds from its admission until its physical pod shows the same requests.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reservation {
+    pub pod: PodId,
+    pub node: NodeName,
+    pub requests: Resources,
+}
+
+/// An eviction that has begun and is not yet recorded in the virtual pod's status.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Eviction {
+    pub pod_uid: String,
+    pub why: &'static str,
+    /// When the eviction was last found to be due.
+    pub decided: Timestamp,
+}
+
+/// What a pod waits for. A change wakes only the pods that wait for it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum WaitReason {
+    /// The vnode is closed, or its lease has no room.
+    Node(NodeName),
+    /// The copy of this object is not ready.
+    Copy(Reference),
+    /// A cache is not current, or the worker does not answer.
+    Caches,
+}

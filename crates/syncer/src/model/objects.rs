@@ -1,0 +1,118 @@
+//! What the caches keep of worker pods, policies and CSINodes.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kubeocean_api::{keys::label, policy::PolicyStatus};
+use kubeocean_leasing::{Resources, policy::Policy, requests};
+use kubeocean_translate::{
+    json,
+    node::host_ports::{self, HostPort},
+    pod::{self, PackedPhysical, PhysicalPod},
+};
+use serde_json::Value;
+
+/// The annotation of a CSINode that says which in-tree volume plugins its node has moved to CSI.
+pub const MIGRATED_PLUGINS: &str = "storage.alpha.kubernetes.io/migrated-plugins";
+
+#[derive(Debug, PartialEq)]
+pub enum WorkerPod {
+    /// An unfinished pod on a node that this binding did not create.
+    Owners {
+        node: String,
+        requests: Resources,
+        host_ports: Vec<HostPort>,
+    },
+    Leased(Arc<PackedPhysical>),
+}
+
+impl WorkerPod {
+    /// Returns `None` for an owner's pod that takes nothing from any node.
+    pub fn read(metadata: &ObjectMeta, body: &Value, binding_uid: &str, mount_namespace: &str) -> Option<Self> {
+        let physical = PhysicalPod::read(metadata, body, binding_uid);
+        // Anyone who can create a pod in the worker can give it our marks, but not in the mount namespace.
+        if let Some(physical) = physical.filter(|physical| physical.namespace == mount_namespace) {
+            return Some(Self::Leased(Arc::new(PackedPhysical::of(physical))));
+        }
+        let (spec, status) = (&body["spec"], &body["status"]);
+        if pod::is_finished(status) {
+            return None;
+        }
+        let node = spec["nodeName"].as_str()?.to_owned();
+        Some(Self::Owners { node, requests: requests::of_pod(spec, status), host_ports: host_ports::held_by(spec) })
+    }
+
+    pub fn node(&self) -> &str {
+        match self {
+            Self::Owners { node, .. } => node,
+            Self::Leased(physical) => &physical.node,
+        }
+    }
+
+    pub fn leased(&self) -> Option<&Arc<PackedPhysical>> {
+        match self {
+            Self::Owners { .. } => None,
+            Self::Leased(physical) => Some(physical),
+        }
+    }
+}
+
+/// What the owner's pods among `pods` request.
+pub fn owners_use(pods: &[Arc<WorkerPod>]) -> Resources {
+    let mut total = Resources::default();
+    for pod in pods {
+        if let WorkerPod::Owners { requests, .. } = &**pod {
+            total.add(requests);
+        }
+    }
+    total
+}
+
+#[derive(Debug, PartialEq)]
+pub struct StoredPolicy {
+    pub policy: Policy,
+    pub is_deleting: bool,
+    pub version: Option<String>,
+    pub generation: Option<i64>,
+    pub status: PolicyStatus,
+    /// The status as it is stored, so that a patch can also remove fields that [`PolicyStatus`] lacks.
+    pub raw_status: Value,
+}
+
+impl StoredPolicy {
+    pub fn read(metadata: ObjectMeta, mut body: Value) -> Self {
+        let raw_status = json::take(&mut body, "status");
+        Self {
+            policy: Policy::from_object(&metadata, &body["spec"]),
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            version: metadata.resource_version,
+            generation: metadata.generation,
+            status: serde_json::from_value(raw_status.clone()).unwrap_or_default(),
+            raw_status,
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct CsiNode {
+    pub name: String,
+    pub uid: String,
+    /// Whether a syncer made it.
+    pub is_managed: bool,
+    pub owner_uid: Option<String>,
+    pub spec: Value,
+    pub migrated_plugins: Option<String>,
+}
+
+impl CsiNode {
+    pub fn read(metadata: ObjectMeta, mut body: Value) -> Option<Self> {
+        Some(Self {
+            name: metadata.name?,
+            uid: metadata.uid?,
+            is_managed: metadata.labels.is_some_and(|labels| labels.contains_key(label::MANAGED_BY)),
+            owner_uid: metadata.owner_references.and_then(|mut owners| owners.pop()).map(|owner| owner.uid),
+            spec: json::take(&mut body, "spec"),
+            migrated_plugins: metadata.annotations.and_then(|mut all| all.remove(MIGRATED_PLUGINS)),
+        })
+    }
+}

@@ -1,0 +1,189 @@
+//! The caches of the computing cluster.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Event, Namespace, Node, Pod, ServiceAccount},
+    storage::v1::CSINode,
+};
+use kube::Client;
+use kubeocean_api::keys::label;
+use kubeocean_runtime::{ApiError, Cache, Object, Objects, objects::with_grace, together};
+use kubeocean_translate::{
+    Labels,
+    endpoints::{API, DNS},
+    json, names,
+    node::Vnode,
+    pod::{PackedVirtual, PodId, VirtualPod, references::Reference},
+};
+use serde_json::Value;
+
+use super::network::OriginalService;
+use crate::model::{
+    keys::{NodeName, PodKey, VnodeName},
+    objects::CsiNode,
+    settings::Identity,
+};
+
+pub struct Computing {
+    pub vnodes: Vnodes,
+    pub pods: VirtualPods,
+    pub namespaces: Cache<Labels>,
+    pub csi_nodes: Cache<CsiNode>,
+    /// The addresses of the binding's ready proxiers.
+    pub proxiers: Cache<String>,
+    pub services: [OriginalService; 2],
+    // These kinds are written and never read.
+    pub leases: Objects,
+    pub service_accounts: Objects,
+    pub events: Objects,
+}
+
+/// Every node whose name has this binding's prefix. A binding whose ID begins with ours has such nodes too.
+pub struct Vnodes {
+    pub cache: Cache<Vnode, VnodeName, VnodeIndex>,
+    pub cluster_id: String,
+}
+
+/// Only this binding's own vnodes are indexed.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum VnodeIndex {
+    Node(NodeName),
+    Port(u16),
+}
+
+/// Every pod on one of the [`Vnodes`].
+pub struct VirtualPods {
+    pub cache: Cache<PackedVirtual, PodKey, VirtualPodIndex>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum VirtualPodIndex {
+    Vnode(VnodeName),
+    Reference(Reference),
+}
+
+impl Computing {
+    pub fn new(client: &Client, identity: &Identity) -> Self {
+        let prefix = names::vnode_prefix(&identity.cluster_id);
+        let proxiers = format!("{}={},{}=proxier", label::BINDING_UID, identity.binding_uid, label::COMPONENT);
+        Self {
+            vnodes: Vnodes::new(client, &identity.cluster_id, &prefix),
+            pods: VirtualPods::new(client, &prefix),
+            namespaces: Cache::new(Objects::of::<Namespace>(client), |namespace| namespace.metadata.labels),
+            csi_nodes: Cache::new(Objects::of::<CSINode>(client), move |node| {
+                node.metadata.name.as_ref()?.starts_with(&prefix).then(|| CsiNode::read(node.metadata, node.data))?
+            }),
+            proxiers: Cache::new(Objects::of::<Pod>(client).within(&identity.own_namespace), ready_address)
+                .with_labels(&proxiers),
+            services: [API, DNS].map(|mirrored| OriginalService::new(client, mirrored)),
+            leases: Objects::of::<Lease>(client).within("kube-node-lease"),
+            service_accounts: Objects::of::<ServiceAccount>(client),
+            events: Objects::of::<Event>(client),
+        }
+    }
+
+    pub async fn watch(&self) {
+        together!(
+            self.vnodes.cache.watch(),
+            self.pods.cache.watch(),
+            self.namespaces.watch(),
+            self.csi_nodes.watch(),
+            self.proxiers.watch(),
+            together::all(self.services.iter().map(|service| Box::pin(service.watch()) as _)),
+        )
+        .await;
+    }
+}
+
+impl Vnodes {
+    fn new(client: &Client, cluster_id: &str, prefix: &str) -> Self {
+        let (own_prefix, own_id) = (prefix.to_owned(), cluster_id.to_owned());
+        let read = move |node: Object| {
+            node.metadata.name.as_ref()?.starts_with(&own_prefix).then(|| Vnode::read(node.metadata, &node.data))?
+        };
+        let index = move |vnode: &Vnode| match vnode.node_in(&own_id) {
+            Some(node) => vec![VnodeIndex::Node(NodeName::new(node)), VnodeIndex::Port(vnode.port)],
+            None => Vec::new(),
+        };
+        let cache = Cache::new(Objects::of::<Node>(client), read).mentioning(prefix).keeping_last_good().typed(index);
+        Self { cache, cluster_id: cluster_id.to_owned() }
+    }
+
+    pub fn of_node(&self, node: &NodeName) -> Option<Arc<Vnode>> {
+        self.cache.find(&VnodeIndex::Node(node.clone())).into_iter().min_by(|a, b| a.name.cmp(&b.name))
+    }
+
+    /// The worker node of a vnode, if that is this binding's.
+    pub fn node_of(&self, vnode: &Vnode) -> Option<NodeName> {
+        vnode.node_in(&self.cluster_id).map(NodeName::new)
+    }
+
+    pub fn node_behind(&self, vnode: &str) -> Option<NodeName> {
+        self.node_of(&*self.cache.get(&VnodeName::new(vnode))?)
+    }
+
+    /// This binding's vnodes, each with its worker node.
+    pub fn ours(&self) -> Vec<(NodeName, Arc<Vnode>)> {
+        self.cache.all().into_iter().filter_map(|vnode| Some((self.node_of(&vnode)?, vnode))).collect()
+    }
+
+    pub fn has_port(&self, port: u16) -> bool {
+        self.cache.any(&VnodeIndex::Port(port), |_| true)
+    }
+}
+
+impl VirtualPods {
+    fn new(client: &Client, prefix: &str) -> Self {
+        let own_prefix = prefix.to_owned();
+        let read = move |pod: Object| {
+            let is_on_vnode = json::text(&pod.data["spec"]["nodeName"]).starts_with(&own_prefix);
+            is_on_vnode.then(|| VirtualPod::read(pod.metadata, pod.data).map(PackedVirtual::of))?
+        };
+        let index = |pod: &PackedVirtual| {
+            let references = pod.references.iter().cloned().map(VirtualPodIndex::Reference);
+            references.chain([VirtualPodIndex::Vnode(VnodeName::new(&pod.vnode))]).collect()
+        };
+        let cache = Cache::new(Objects::of::<Pod>(client), read).with_fields("spec.nodeName!=").mentioning(prefix);
+        Self { cache: cache.keeping_last_good().typed(index) }
+    }
+
+    /// That very pod, and no successor of the same name.
+    pub fn by_id(&self, id: &PodId) -> Option<Arc<PackedVirtual>> {
+        self.cache.get(&PodKey::of(id)).filter(|pod| pod.id == *id)
+    }
+
+    pub fn on(&self, vnode: &Vnode) -> Vec<Arc<PackedVirtual>> {
+        self.cache.find(&VirtualPodIndex::Vnode(VnodeName::new(&vnode.name)))
+    }
+
+    pub fn any_naming(&self, source: &Reference, test: impl Fn(&PackedVirtual) -> bool) -> bool {
+        self.cache.any(&VirtualPodIndex::Reference(source.clone()), test)
+    }
+
+    /// Patches a pod's status. Returns false if the pod is gone.
+    pub async fn patch_status(&self, pod: &PodId, patch: &Value, reason: &str) -> Result<bool, ApiError> {
+        match self.cache.write_through(self.calls(pod, reason).patch_status(&pod.name, patch)).await {
+            Err(error) if error.is_not_found() => Ok(false),
+            written => written.map(|_| true),
+        }
+    }
+
+    pub async fn delete(&self, pod: &PodId, grace: i64, reason: &str) -> Result<(), ApiError> {
+        self.cache.write_through(self.calls(pod, reason).delete(&pod.name, &pod.uid, with_grace(grace))).await.map(drop)
+    }
+
+    fn calls(&self, pod: &PodId, reason: &str) -> Objects {
+        self.cache.objects().within(&pod.namespace).because(reason).for_pod(pod.key().into())
+    }
+}
+
+fn ready_address(pod: Object) -> Option<String> {
+    let status = &pod.data["status"];
+    let is_ready = json::find(&status["conditions"], "type", "Ready")["status"] == "True";
+    if !is_ready || pod.metadata.deletion_timestamp.is_some() {
+        return None;
+    }
+    status["podIP"].as_str().map(str::to_owned)
+}

@@ -1,0 +1,57 @@
+//! The last known state of deleted objects, which a watch shows only for a moment.
+//!
+//! The controller that acts on a row also removes it.
+
+use std::sync::Arc;
+
+use kubeocean_runtime::Table;
+use kubeocean_translate::{node::Vnode, pod::PackedPhysical};
+
+use super::{computing::Computing, worker::Worker};
+use crate::model::keys::{NodeName, PodKey};
+
+pub type DeletedVnodes = Table<NodeName, Arc<Vnode>>;
+pub type DeletedPhysicalPods = Table<PodKey, Arc<PackedPhysical>>;
+/// The UID of each pod, and the grace of its deletion.
+pub type DeletedVirtualPods = Table<PodKey, (String, Option<i64>)>;
+
+#[derive(Default)]
+pub struct Deleted {
+    /// A vnode that is still needed is made again from this.
+    pub vnodes: Arc<DeletedVnodes>,
+    /// These say how a virtual pod ended.
+    pub physical_pods: Arc<DeletedPhysicalPods>,
+    /// These say how quickly to stop a physical pod that was left behind.
+    pub virtual_pods: Arc<DeletedVirtualPods>,
+}
+
+impl Deleted {
+    pub fn recording(computing: &Computing, worker: &Worker) -> Self {
+        let deleted = Self::default();
+
+        let (vnodes, cluster_id) = (deleted.vnodes.clone(), computing.vnodes.cluster_id.clone());
+        computing.vnodes.cache.subscribe(move |old, new| {
+            if let (Some(gone), None) = (old, new)
+                && let Some(node) = gone.node_in(&cluster_id)
+            {
+                vnodes.set(&NodeName::new(node), Some(gone.clone()));
+            }
+        });
+
+        let physical_pods = deleted.physical_pods.clone();
+        worker.lending.pods.cache.subscribe(move |old, new| {
+            let [old, new] = [old, new].map(|pod| pod.and_then(|pod| pod.leased()));
+            if let Some(gone) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
+                physical_pods.set(&PodKey::of(&gone.of), Some(gone.clone()));
+            }
+        });
+
+        let virtual_pods = deleted.virtual_pods.clone();
+        computing.pods.cache.subscribe(move |old, new| {
+            if let Some(gone) = old.filter(|old| new.is_none_or(|new| new.id != old.id)) {
+                virtual_pods.set(&PodKey::of(&gone.id), Some((gone.id.uid.clone(), gone.deletion_grace)));
+            }
+        });
+        deleted
+    }
+}

@@ -1,0 +1,14 @@
+//! The stores: the caches of both clusters, and the tables that controllers write to. None needs to survive a restart.
+
+pub mod binding;
+pub mod capacity;
+pub mod computing;
+pub mod deleted;
+pub mod health;
+pub mod lending;
+pub mod mirrors;
+pub mod network;
+mod stores;
+pub mod worker;
+
+pub use stores::Stores;

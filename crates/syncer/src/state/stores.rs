@@ -1,0 +1,71 @@
+//! All stores of one binding.
+
+use kube::Client;
+use kubeocean_runtime::{Binding, events::Recorder, together};
+
+use super::{
+    binding::BindingStore,
+    capacity::Capacity,
+    computing::Computing,
+    deleted::Deleted,
+    health::Health,
+    lending::LendingView,
+    mirrors::{MirrorView, Sources},
+    network::NetworkView,
+    worker::Worker,
+};
+use crate::model::settings::Identity;
+
+/// A controller takes the stores that it reads from here, and keeps no others.
+pub struct Stores {
+    pub binding: BindingStore,
+    pub computing: Computing,
+    pub worker: Worker,
+    pub sources: Sources,
+    pub health: Health,
+    pub capacity: Capacity,
+    pub deleted: Deleted,
+    pub events: Recorder,
+}
+
+impl Stores {
+    pub fn new(computing_client: &Client, worker_client: &Client, binding: &Binding, identity: Identity) -> Self {
+        let computing = Computing::new(computing_client, &identity);
+        let worker = Worker::new(worker_client, &identity, binding.0.spec.mount_namespace());
+        Self {
+            deleted: Deleted::recording(&computing, &worker),
+            binding: BindingStore::new(computing_client, binding, identity),
+            sources: Sources::new(computing_client),
+            health: Health::default(),
+            capacity: Capacity::default(),
+            events: Recorder::start(computing_client, "kubeocean-syncer"),
+            computing,
+            worker,
+        }
+    }
+
+    /// Keeps every cache current. Never returns.
+    pub async fn watch(&self) {
+        together!(self.binding.cache.watch(), self.computing.watch(), self.worker.watch(), self.sources.watch()).await;
+    }
+
+    pub fn lending(&self) -> LendingView<'_> {
+        LendingView {
+            settings: &self.binding.settings,
+            worker_health: &self.health.worker,
+            worker: &self.worker.lending,
+            vnodes: &self.computing.vnodes,
+            deleted_vnodes: &self.deleted.vnodes,
+            virtual_pods: &self.computing.pods,
+            node_states: &self.capacity.nodes,
+        }
+    }
+
+    pub fn mirrors(&self) -> MirrorView<'_> {
+        MirrorView { copies: &self.worker.copies, sources: &self.sources }
+    }
+
+    pub fn network(&self) -> NetworkView<'_> {
+        NetworkView { originals: &self.computing.services, mirrors: &self.worker.services }
+    }
+}

@@ -1,0 +1,196 @@
+//! The caches of the worker cluster.
+
+use std::sync::Arc;
+
+use futures::join;
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, Event, Node, Pod, Service},
+    discovery::v1::EndpointSlice,
+    storage::v1::CSINode,
+};
+use kube::Client;
+use kubeocean_api::{ResourceLeasingPolicy, keys::label, names::ANCHOR};
+use kubeocean_runtime::{ApiError, Cache, Object, Objects, cache::WatchHealth, objects::with_grace, together};
+use kubeocean_translate::{
+    anchor::Anchor,
+    endpoints::Targets,
+    node::WorkerNode,
+    pod::{PackedPhysical, PodId},
+};
+
+use super::mirrors::Copies;
+use crate::model::{
+    keys::{NodeName, PodKey},
+    lending::Deletion,
+    objects::{CsiNode, StoredPolicy, WorkerPod},
+    settings::Identity,
+};
+
+/// These fields are most of a spec. They bear neither on what a pod takes from its node, nor on what we change in it.
+const UNREAD_OF_A_POD: [&str; 13] = [
+    "spec.affinity",
+    "spec.containers.args",
+    "spec.containers.command",
+    "spec.containers.env",
+    "spec.containers.livenessProbe",
+    "spec.containers.readinessProbe",
+    "spec.containers.securityContext",
+    "spec.containers.volumeMounts",
+    "spec.dnsConfig",
+    "spec.hostAliases",
+    "spec.initContainers.env",
+    "spec.initContainers.volumeMounts",
+    "spec.volumes",
+];
+
+pub struct Worker {
+    pub lending: LendingCaches,
+    pub copies: Copies,
+    pub csi_nodes: Cache<CsiNode, NodeName>,
+    /// The cluster IPs of the mount namespace's Services.
+    pub services: Cache<String>,
+    /// Our EndpointSlices, each with its UID.
+    pub slices: Cache<(String, Targets)>,
+    pub events: Objects,
+}
+
+/// The four caches that decide what is lent.
+pub struct LendingCaches {
+    pub nodes: Cache<WorkerNode, NodeName>,
+    pub pods: WorkerPods,
+    pub policies: Cache<StoredPolicy>,
+    pub anchor: Cache<Anchor>,
+}
+
+pub struct WorkerPods {
+    pub cache: Cache<WorkerPod, str, WorkerPodIndex>,
+    /// The pods of the mount namespace.
+    mounted: Objects,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum WorkerPodIndex {
+    Node(NodeName),
+    VirtualPod(PodKey),
+}
+
+impl Worker {
+    pub fn new(client: &Client, identity: &Identity, mount_namespace: &str) -> Self {
+        let ours = format!("{}={}", label::BINDING_UID, identity.binding_uid);
+        let nodes = Objects::of::<Node>(client).without(WorkerNode::UNREAD);
+        let lending = LendingCaches {
+            nodes: Cache::new(nodes, |node| WorkerNode::read(node.metadata, &node.data)).typed(|_| Vec::new()),
+            pods: WorkerPods::new(client, &identity.binding_uid, mount_namespace),
+            policies: Cache::new(Objects::of::<ResourceLeasingPolicy>(client), |policy| {
+                Some(StoredPolicy::read(policy.metadata, policy.data))
+            }),
+            anchor: Cache::new(Objects::of::<ConfigMap>(client).within(mount_namespace), |anchor| {
+                Anchor::read(&anchor.metadata, &anchor.data)
+            })
+            .named(ANCHOR),
+        };
+        Self {
+            copies: Copies::new(client, &identity.binding_uid, mount_namespace, &lending.anchor),
+            csi_nodes: Cache::new(Objects::of::<CSINode>(client), |node| CsiNode::read(node.metadata, node.data))
+                .typed(|_| Vec::new()),
+            services: Cache::new(Objects::of::<Service>(client).within(mount_namespace), |service| {
+                service.data["spec"]["clusterIP"].as_str().map(str::to_owned)
+            }),
+            slices: Cache::new(Objects::of::<EndpointSlice>(client).within(mount_namespace), |slice| {
+                Some((slice.metadata.uid?, Targets::read(&slice.data)))
+            })
+            .with_labels(&ours),
+            events: Objects::of::<Event>(client).within(mount_namespace),
+            lending,
+        }
+    }
+
+    pub async fn watch(&self) {
+        let LendingCaches { nodes, pods, policies, anchor } = &self.lending;
+        together!(
+            nodes.watch(),
+            pods.cache.watch(),
+            policies.watch(),
+            anchor.watch(),
+            self.copies.watch(),
+            self.csi_nodes.watch(),
+            self.services.watch(),
+            self.slices.watch(),
+        )
+        .await;
+    }
+}
+
+impl LendingCaches {
+    pub fn watches(&self) -> [&WatchHealth; 4] {
+        [self.nodes.health(), self.pods.cache.health(), self.policies.health(), self.anchor.health()]
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.watches().into_iter().all(WatchHealth::is_synced)
+    }
+
+    pub async fn synced(&self) {
+        for watch in self.watches() {
+            watch.synced().await;
+        }
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.watches().into_iter().all(WatchHealth::is_current)
+    }
+
+    pub async fn refresh(&self) {
+        join!(self.nodes.refresh(), self.pods.cache.refresh(), self.policies.refresh(), self.anchor.refresh());
+    }
+}
+
+/// The anchor, while it records the binding. Without it nothing is created in the worker.
+pub fn claimed_anchor(anchors: &Cache<Anchor>, identity: &Identity) -> Option<Arc<Anchor>> {
+    anchors.only().filter(|anchor| anchor.serves(&identity.binding_uid))
+}
+
+impl WorkerPods {
+    fn new(client: &Client, binding_uid: &str, mount_namespace: &str) -> Self {
+        let (uid, namespace) = (binding_uid.to_owned(), mount_namespace.to_owned());
+        let objects = Objects::of::<Pod>(client).without(UNREAD_OF_A_POD);
+        let read = move |pod: Object| WorkerPod::read(&pod.metadata, &pod.data, &uid, &namespace);
+        let index = |pod: &WorkerPod| {
+            let virtual_pod = pod.leased().map(|physical| WorkerPodIndex::VirtualPod(PodKey::of(&physical.of)));
+            virtual_pod.into_iter().chain([WorkerPodIndex::Node(NodeName::new(pod.node()))]).collect()
+        };
+        Self { mounted: objects.within(mount_namespace), cache: Cache::new(objects, read).typed(index) }
+    }
+
+    pub fn on(&self, node: &NodeName) -> Vec<Arc<WorkerPod>> {
+        self.cache.find(&WorkerPodIndex::Node(node.clone()))
+    }
+
+    /// The physical pods of the virtual pod with this key, and of its predecessors.
+    pub fn of_key(&self, key: &PodKey) -> Vec<Arc<PackedPhysical>> {
+        let pods = self.cache.find(&WorkerPodIndex::VirtualPod(key.clone()));
+        pods.iter().filter_map(|pod| pod.leased().cloned()).collect()
+    }
+
+    pub fn of_pod(&self, pod: &PodId) -> Option<Arc<PackedPhysical>> {
+        self.of_key(&PodKey::of(pod)).into_iter().find(|physical| physical.of == *pod)
+    }
+
+    pub fn by_name(&self, name: &str) -> Option<Arc<PackedPhysical>> {
+        self.cache.get(&self.mounted.key(name))?.leased().cloned()
+    }
+
+    pub fn all_leased(&self) -> Vec<Arc<PackedPhysical>> {
+        self.cache.all().iter().filter_map(|pod| pod.leased().cloned()).collect()
+    }
+
+    pub async fn delete(&self, key: &PodKey, pod: &Deletion, reason: &str) -> Result<(), ApiError> {
+        let calls = self.calls(key, reason);
+        self.cache.write_through(calls.delete(&pod.name, &pod.uid, with_grace(pod.grace))).await.map(drop)
+    }
+
+    /// The calls on physical pods, which are logged with the virtual pod's key and this reason.
+    pub fn calls(&self, key: &PodKey, reason: &str) -> Objects {
+        self.mounted.because(reason).for_pod(key.shared())
+    }
+}
