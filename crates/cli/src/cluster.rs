@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use k8s_openapi::{
     api::core::v1::{ConfigMap, Namespace},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -10,10 +10,10 @@ use k8s_openapi::{
 use kube::{
     Client, Config, Resource, ResourceExt,
     api::ListParams,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use kubeocean_api::{ClusterBinding, names::ANCHOR};
-use kubeocean_runtime::{Binding, Object, Objects, client};
+use kubeocean_runtime::{Binding, Object, Objects, client, yaml::YamlError};
 use kubeocean_translate::{anchor::Anchor, json};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -64,7 +64,9 @@ impl Target {
     pub async fn connect(&self) -> anyhow::Result<Cluster> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let file = file.context("cannot read the kubeconfig: pass --kubeconfig, or set KUBECONFIG")?;
+        let file = file
+            .map_err(describe_kubeconfig_error)
+            .context("cannot read the kubeconfig: pass --kubeconfig, or set KUBECONFIG")?;
         let known: Vec<_> = file.contexts.iter().map(|context| context.name.clone()).collect();
         if let Some(unknown) = self.context.as_ref().filter(|name| !known.contains(name)) {
             bail!("the kubeconfig has no context {unknown:?}, only: {}", known.join(", "));
@@ -76,6 +78,15 @@ impl Target {
             server: server.trim_end_matches('/').to_owned(),
             tls_server_name,
         })
+    }
+}
+
+/// kube enforces limits on YAML aliases, but reports a breach in its parser's terms.
+fn describe_kubeconfig_error(error: KubeconfigError) -> anyhow::Error {
+    let KubeconfigError::Parse(cause) = &error else { return error.into() };
+    match YamlError::from(&**cause) {
+        YamlError::Syntax { .. } => error.into(),
+        over_limit => anyhow!("it {over_limit}"),
     }
 }
 

@@ -10,9 +10,10 @@ use std::{
 use serde_json::{Value, json};
 
 const POLICY: &str = include_str!("../../../examples/policy.yaml");
+const POLICY_PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/policy.yaml");
 const WORKER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/worker-snapshot.yaml");
 
-/// What it prints, or its error.
+/// Its warnings and its output, or its error.
 fn preview(policy: impl AsRef<[u8]>, options: &[&str]) -> Result<String, String> {
     run(policy, &[&["-f", "-"], options].concat())
 }
@@ -25,7 +26,7 @@ fn run(input: impl AsRef<[u8]>, options: &[&str]) -> Result<String, String> {
     let _ = child.stdin.take().unwrap().write_all(input.as_ref());
     let output = child.wait_with_output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    if output.status.success() { Ok(text(output.stderr) + &text(output.stdout)) } else { Err(text(output.stderr)) }
 }
 
 fn data(policy: impl AsRef<[u8]>, at: &str) -> Value {
@@ -107,8 +108,7 @@ fn a_policy_that_is_being_deleted_does_not_count() {
 
 /// What it prints for these pods, or its error.
 fn with_pods(pods: impl AsRef<[u8]>) -> Result<String, String> {
-    let policy = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/policy.yaml");
-    run(pods, &["-f", policy, "--at", "2027-01-02", "--nodes", WORKER, "--pods", "-"])
+    run(pods, &["-f", POLICY_PATH, "--at", "2027-01-02", "--nodes", WORKER, "--pods", "-"])
 }
 
 #[test]
@@ -132,6 +132,11 @@ fn a_snapshot_gives_the_same_in_every_format() {
     ] {
         assert_eq!(with_pods(&file).as_ref(), Ok(&expected), "{}", String::from_utf8_lossy(&file));
     }
+    let misspelt = with_pods(yaml.replace("nodeName: node1", "nodeName: Node1")).unwrap();
+    assert!(
+        misspelt.starts_with("warning: --nodes lacks 1 of the nodes that --pods names, such as \"Node1\""),
+        "{misspelt}"
+    );
     let json = list.to_string();
     assert!(with_pods(&json[..json.len() - 20]).unwrap_err().contains("standard input: EOF"));
 }
@@ -141,6 +146,7 @@ fn input_that_would_exhaust_memory_is_refused_in_one_line() {
     let bomb = format!("a: &a {}\nb: [{}]\n", "x".repeat(20_000), "*a,".repeat(27_000));
     let small_bomb = format!("---\na: &a [{}]\nb: [{}]\n", "1,".repeat(400), "*a,".repeat(400));
     for (error, expected) in [
+        (run(&bomb, &["-f", POLICY_PATH, "--kubeconfig", "/dev/stdin"]), "it is too large with its YAML aliases"),
         (preview(&bomb, &[]), "standard input is too large with its YAML aliases expanded"),
         (with_pods(&bomb), "standard input is too large with its YAML aliases expanded"),
         (with_pods(small_bomb.repeat(100)), "standard input is too large with its YAML aliases expanded"),

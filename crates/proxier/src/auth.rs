@@ -58,8 +58,8 @@ pub struct Authorizer {
 impl Authorizer {
     pub fn new(home: &Client) -> Self {
         Self {
-            tokens: Objects::of::<TokenReview>(home),
-            access: Objects::of::<SubjectAccessReview>(home),
+            tokens: Objects::of::<TokenReview>(home).because("a caller sent a bearer token"),
+            access: Objects::of::<SubjectAccessReview>(home).because("a caller asked for a vnode's kubelet API"),
             token_reviews: Semaphore::new(MAX_CONCURRENT_TOKEN_REVIEWS),
             cache: Mutex::default(),
         }

@@ -18,6 +18,7 @@ pub fn get(proxier: &Proxier, type_: &str) -> Option<Condition> {
 /// wrote, the two would overwrite each other forever.
 pub async fn set(proxier: &Proxier, type_: &str, holds: bool, reason: &str, message: &str) {
     let cache = &proxier.binding;
+    let bindings = cache.objects().because(format!("the condition {type_} is now {holds}: {reason}"));
     for _ in 0..ATTEMPTS {
         let Some(binding) = cache.only() else { return };
         let previous = binding.0.status.clone().unwrap_or_default().conditions;
@@ -28,7 +29,7 @@ pub async fn set(proxier: &Proxier, type_: &str, holds: bool, reason: &str, mess
             return;
         }
         let patch = json!({ "metadata": binding.guard(), "status": { "conditions": next } });
-        match cache.write_through(cache.objects().patch_status(binding.name(), &patch)).await {
+        match cache.write_through(bindings.patch_status(binding.name(), &patch)).await {
             Ok(_) => return,
             Err(error) if error.is_conflict() => _ = cache.write_through(cache.objects().get(binding.name())).await,
             Err(error) => return tracing::warn!(%error, type_, "cannot set a condition"),

@@ -10,7 +10,12 @@ use anyhow::{Context, ensure};
 use jiff::{Timestamp, Zoned, civil::DateTime, tz::TimeZone};
 
 use self::{plan::Preview, worker::Worker};
-use crate::{cluster::Target, input::File, output::Output, policy_file};
+use crate::{
+    cluster::Target,
+    input::File,
+    output::{Output, progress},
+    policy_file,
+};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -42,7 +47,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let worker = if options.live || options.target.context.is_some() || options.target.kubeconfig.is_some() {
         Some(Worker::from_cluster(&options.target.connect().await?).await?)
     } else if let Some(nodes) = &options.nodes {
-        Some(Worker::from_snapshots(nodes, options.pods.as_deref())?)
+        let worker = Worker::from_snapshots(nodes, options.pods.as_deref())?;
+        let missing = worker.missing_nodes();
+        if let Some(first) = missing.first() {
+            progress(&format!(
+                "warning: --nodes lacks {} of the nodes that --pods names, such as {first:?}",
+                missing.len()
+            ));
+        }
+        Some(worker)
     } else {
         None
     };

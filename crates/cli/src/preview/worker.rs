@@ -1,6 +1,9 @@
 //! What a preview keeps of a worker's nodes, pods and policies, from a snapshot or from the cluster.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::Path,
+};
 
 use anyhow::Context;
 use k8s_openapi::{
@@ -41,6 +44,17 @@ impl Worker {
         )?;
         let nodes = nodes.into_iter().map(|node| NodeItem::from_object(json!(node))).collect();
         Self::new(nodes, pods.into_iter().map(|pod| PodItem::from_object(json!(pod))).collect(), policies)
+    }
+
+    /// The nodes that have pods but are not among [`Worker::nodes`], sorted.
+    pub fn missing_nodes(&self) -> Vec<&str> {
+        let mut missing: BTreeSet<_> = self.owners_use.keys().map(String::as_str).collect();
+        // A pod that is not scheduled yet has no node.
+        missing.remove("");
+        for node in &self.nodes {
+            missing.remove(node.name.as_str());
+        }
+        missing.into_iter().collect()
     }
 
     fn new(nodes: Vec<NodeItem>, pods: Vec<PodItem>, policies: Vec<Object>) -> anyhow::Result<Self> {

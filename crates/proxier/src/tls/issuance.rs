@@ -106,7 +106,7 @@ async fn request_certificate(proxier: &Proxier) -> anyhow::Result<(Identity, Tim
         },
     });
     let requests = Objects::of::<CertificateSigningRequest>(&proxier.server.client);
-    let name = requests.create(&request).await?.name_any();
+    let name = requests.because("this replica needs a new serving certificate").create(&request).await?.name_any();
 
     let identity = Identity { chain: wait_for_certificate(requests, &name).await?, key: key.serialize_pem() };
     server_config(&identity, "").context("the issued certificate is unusable")?;
