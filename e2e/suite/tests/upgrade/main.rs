@@ -1,0 +1,88 @@
+//! Upgrades a running installation of an earlier commit to this build. `e2e/suite/upgrade.sh` prepares and runs this.
+
+#![cfg(test)]
+
+mod group;
+mod pods;
+mod release;
+
+use std::collections::BTreeMap;
+
+use kubeocean_e2e::{
+    install::{FIRST, MOUNT},
+    prelude::*,
+};
+
+use crate::{pods::Workload, release::Release};
+
+/// For each object, by cluster, resource and name, what would change if it were replaced or restarted.
+type Identities = BTreeMap<String, Value>;
+
+fn identities(workload: &Workload) -> Identities {
+    let lists = [
+        ("vnode", FIRST.vnodes()),
+        ("virtual pod", COMPUTING.list("pods", &workload.team.name, "")),
+        ("physical pod", FIRST.made("pods")),
+        ("copied ConfigMap", FIRST.made("configmaps")),
+        ("copied Secret", FIRST.made("secrets")),
+        ("worker node", WORKER.list("nodes", "", "")),
+        ("machine", group::machines()),
+    ];
+    let mut identities = Identities::new();
+    for (kind, objects) in lists {
+        assert!(!objects.is_empty(), "there is no {kind}");
+        identities.extend(objects.iter().map(|object| (format!("{kind} {}", object.key()), identity(object))));
+    }
+    identities
+}
+
+fn identity(object: &Value) -> Value {
+    let containers = object["status"]["containerStatuses"].items().iter();
+    let runs = containers.map(|status| json!([status["containerID"], status["restartCount"], status["state"]]));
+    json!({ "uid": object.uid(), "deleted": object["metadata"]["deletionTimestamp"], "runs": Value::from_iter(runs) })
+}
+
+#[track_caller]
+fn assert_kept(before: &Identities, now: &Identities) {
+    for (name, identity) in before {
+        assert_eq!(now.get(name), Some(identity), "the {name} was removed, replaced or restarted");
+    }
+}
+
+#[test]
+fn an_upgrade_restarts_no_leased_pod_and_loses_no_machine() {
+    let (old, new) = (Release::old(), Release::current());
+    assert!(old.binary != new.binary, "the two builds are the same");
+
+    println!("installing the old release");
+    old.install_charts();
+    old.bind();
+    let machine = group::create(&old);
+    let workload = Workload::start(&FIRST.vnode(machine.name()));
+    old.assert_every_server_runs_it();
+    let (before, joined) = (identities(&workload), group::join_record(&machine));
+
+    println!("upgrading");
+    new.install_charts();
+    new.assert_every_server_runs_it();
+    FIRST.until_ready();
+    FIRST.until_open();
+    assert_kept(&before, &identities(&workload));
+
+    // No old server is left, so each of these shows that a new one has taken over, and has looked at what it found.
+    println!("using the new release");
+    workload.assert_changes_reach_every_pod();
+    workload.assert_a_new_pod_runs();
+    group::grow();
+    assert_kept(&before, &identities(&workload));
+    workload.assert_the_finished_pod_ran_once();
+    assert_eq!(group::join_record(&machine), joined, "the machine was joined again");
+
+    println!("unbinding");
+    COMPUTING.remove("clusterbindings", FIRST.binding);
+    assert_eq!(FIRST.vnodes(), [Value::Null; 0]);
+    for resource in ["pods", "configmaps", "secrets"] {
+        eventually_eq!(WORKER.names(resource, MOUNT, "kubeocean.io/binding-uid"), [""; 0]);
+    }
+    group::remove();
+}
