@@ -1,22 +1,16 @@
-//! Approving a proxier's serving certificate: for that pod's own address, and nothing else.
+//! Approves a proxier's serving certificate, if it is for that pod's own address and nothing else.
 //!
 //! An API server believes such a certificate to be a kubelet's. One for another address would let a proxier pose as a
 //! real node.
 
-use std::net::IpAddr;
-
-use k8s_openapi::ByteString;
 use kube::ResourceExt;
 use kubeocean_api::keys::label;
-use kubeocean_runtime::{Object, Requeue};
+use kubeocean_runtime::{
+    Object, Requeue,
+    csr::{CsrError, NodeIdentity},
+};
 use kubeocean_translate::json;
 use serde_json::{Value, json};
-use x509_parser::{
-    certification_request::X509CertificationRequest,
-    extensions::{GeneralName, ParsedExtension},
-    pem::parse_x509_pem,
-    prelude::FromDer,
-};
 
 use crate::{manifests::Component, state::Manager, status::ServerPod};
 
@@ -26,7 +20,7 @@ pub struct Request {
     pub uid: String,
     pub binding_uid: String,
     version: Option<String>,
-    /// Kept only while nobody has decided on it.
+    /// The spec is kept only until the request is approved or denied.
     spec: Option<Value>,
 }
 
@@ -46,62 +40,63 @@ impl Request {
 pub async fn reconcile(manager: &Manager, name: String) -> anyhow::Result<Requeue> {
     let proxier_user = manager.templates.proxier_user(manager.client.default_namespace());
     let Some(request) = manager.requests.get(&name) else { return Ok(Requeue::ON_CHANGE) };
-    // Anyone else's request is none of our business.
+    // Requests of other users are left to other approvers.
     let Some(spec) = request.spec.as_ref().filter(|spec| spec["username"] == proxier_user) else {
         return Ok(Requeue::ON_CHANGE);
     };
-    // The API server put this there, from the token that the request was made with.
+    // The API server copies the pod's UID from the requester's token, so the requester cannot choose it.
     let pod_uid = &spec["extra"]["authentication.kubernetes.io/pod-uid"][0];
     let pods = manager.pods.find(&request.binding_uid);
     let pod = pods.iter().find(|pod| *pod_uid == pod.uid && pod.component == Component::Proxier.name());
-    let (type_, message) = match pod {
-        // Its status may be later than its request, and then wakes us.
-        _ if pod_uid.is_string() && pod.is_none_or(|pod| pod.addresses.is_empty()) => return Ok(Requeue::ON_CHANGE),
-        None => ("Denied", "it was not made with a pod's own token"),
-        Some(pod) => verify(spec, pod)
-            .map_or_else(|why| ("Denied", why), |()| ("Approved", "it names only the proxier's own address")),
+    // The request may arrive before the pod's status has an address. That status then enqueues the request again.
+    if pod_uid.is_string() && pod.is_none_or(|pod| pod.addresses.is_empty()) {
+        return Ok(Requeue::ON_CHANGE);
+    }
+    let (type_, message) = match pod.ok_or(Denial::NotFromPod).and_then(|pod| verify(spec, pod)) {
+        Ok(()) => ("Approved", "it names only the proxier's own address".to_owned()),
+        Err(denial) => ("Denied", denial.to_string()),
     };
     let condition = json!({ "type": type_, "status": "True", "reason": "KubeoceanManager", "message": message });
     let patch = json!({ "metadata": { "resourceVersion": request.version }, "status": { "conditions": [condition] } });
-    manager.requests.write_through(manager.requests.objects().patch_by_key(&name, Some("approval"), &patch)).await?;
-    tracing::info!(request = name, decision = type_, message, "decided on a certificate");
+    let requests = manager.requests.objects().because(format!("{type_}: {message}"));
+    manager.requests.write_through(requests.patch_by_key(&name, Some("approval"), &patch)).await?;
     Ok(Requeue::ON_CHANGE)
 }
 
-fn verify(spec: &Value, pod: &ServerPod) -> Result<(), &'static str> {
-    const UNREADABLE: &str = "it cannot be read";
-    let require = |holds: bool, otherwise| holds.then_some(()).ok_or(otherwise);
-    let ByteString(pem) = serde_json::from_value(spec["request"].clone()).map_err(|_| UNREADABLE)?;
-    let (rest, block) = parse_x509_pem(&pem).map_err(|_| UNREADABLE)?;
-    // The signer reads the first block too, but two parsers might not agree on which that is.
-    require(pem.starts_with(b"-----BEGIN CERTIFICATE REQUEST-----") && rest.trim_ascii().is_empty(), UNREADABLE)?;
-    let (_, request) = X509CertificationRequest::from_der(&block.contents).map_err(|_| UNREADABLE)?;
-    require(request.verify_signature().is_ok(), "its signature is wrong")?;
-    require(spec["usages"] == json!(["digital signature", "server auth"]), "it asks for more than serving")?;
+/// The text is written into the request's `Denied` condition.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum Denial {
+    #[error(transparent)]
+    Invalid(#[from] CsrError),
+    #[error("it was not made with a pod's own token")]
+    NotFromPod,
+    #[error("it asks for more than serving")]
+    ExtraUsage,
+    #[error("its subject is not the pod's name")]
+    WrongName,
+    #[error("it names something other than the pod's address")]
+    WrongAddress,
+}
 
-    let info = &request.certification_request_info;
-    let subject = format!("O=system:nodes, CN=system:node:{}", pod.name);
-    require(
-        info.subject.to_string() == subject && info.subject.iter_attributes().count() == 2,
-        "its subject is not the pod's name",
-    )?;
-    let extensions: Vec<_> = request.requested_extensions().into_iter().flatten().collect();
-    let ([ParsedExtension::SubjectAlternativeName(names)], 1) = (extensions.as_slice(), info.attributes().len()) else {
-        return Err("it must have addresses, and no other extension");
-    };
-    let is_pods = |name: &GeneralName| {
-        let GeneralName::IPAddress(bytes) = name else { return false };
-        let address = <[u8; 4]>::try_from(*bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(*bytes).map(IpAddr::from));
-        address.is_ok_and(|address| pod.addresses.iter().any(|own| own.parse() == Ok(address)))
-    };
-    require(
-        !names.general_names.is_empty() && names.general_names.iter().all(is_pods),
-        "it names something other than the pod's address",
-    )
+fn verify(spec: &Value, pod: &ServerPod) -> Result<(), Denial> {
+    let identity = NodeIdentity::parse(&spec["request"])?;
+    let is_pod_address = |address: &_| pod.addresses.iter().any(|own| own.parse().as_ref() == Ok(address));
+    if spec["usages"] != json!(["digital signature", "server auth"]) {
+        Err(Denial::ExtraUsage)
+    } else if identity.node_name != pod.name {
+        Err(Denial::WrongName)
+    } else if !identity.has_alternative_names() {
+        Err(CsrError::NoAlternativeNames.into())
+    } else if !identity.dns_names.is_empty() || !identity.addresses.iter().all(is_pod_address) {
+        Err(Denial::WrongAddress)
+    } else {
+        Ok(())
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::ByteString;
     use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 
     use super::*;
@@ -122,19 +117,15 @@ mod tests {
         (pod.name, pod.addresses) = ("proxier-1".to_owned(), vec!["10.0.0.5".to_owned(), "fd00::5".to_owned()]);
         let own = "system:node:proxier-1";
         for (spec, expected) in [
-            (request(own, &["10.0.0.5", "fd00:0::5"], "server auth"), ""),
-            (request(own, &["10.0.0.5", "10.0.0.6"], "server auth"), "it names something other"),
-            (request(own, &["10.0.0.5", "node1"], "server auth"), "it names something other"),
-            (request(own, &[], "server auth"), "it must have addresses"),
-            (request("system:node:node1", &["10.0.0.5"], "server auth"), "its subject"),
-            (request(own, &["10.0.0.5"], "client auth"), "it asks for more"),
-            (json!({ "request": "eA==" }), "it cannot be read"),
+            (request(own, &["10.0.0.5", "fd00:0::5"], "server auth"), Ok(())),
+            (request(own, &["10.0.0.5", "10.0.0.6"], "server auth"), Err(Denial::WrongAddress)),
+            (request(own, &["10.0.0.5", "node1"], "server auth"), Err(Denial::WrongAddress)),
+            (request(own, &[], "server auth"), Err(CsrError::NoAlternativeNames.into())),
+            (request("system:node:node1", &["10.0.0.5"], "server auth"), Err(Denial::WrongName)),
+            (request(own, &["10.0.0.5"], "client auth"), Err(Denial::ExtraUsage)),
+            (json!({ "request": "eA==" }), Err(CsrError::Unreadable.into())),
         ] {
-            let refusal = verify(&spec, &pod).err().unwrap_or_default();
-            assert!(
-                refusal.starts_with(expected) && refusal.is_empty() == expected.is_empty(),
-                "{refusal:?} is not {expected:?}"
-            );
+            assert_eq!(verify(&spec, &pod), expected);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeping a connection to each WorkerCluster, and saying whether it works.
+//! Reconciles a WorkerCluster: probes it, keeps the connection to it, and writes its conditions.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,89 +13,106 @@ use kubeocean_runtime::{
 };
 
 use crate::{
-    problem::Problem,
-    record::{self, READY, Record},
-    state::{By, Controller},
-    worker::{Worker, access},
+    condition::{ConditionText, READY},
+    error::{Error, ErrorKind, Result},
+    keys::ClusterKey,
+    object::{self, ObjectExt},
+    state::{Context, MachineIndex},
+    triggers,
+    worker::{Worker, permissions},
 };
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 const TOKENS_BOUND: &str = "TokensBound";
 
-pub async fn reconcile(controller: &Arc<Controller>, key: String) -> anyhow::Result<Requeue> {
-    let Some(cluster) = controller.clusters.get(&key) else {
-        controller.set_link(&key, None);
+struct Probe {
+    worker: Arc<Worker>,
+    auto_approves_tokens: bool,
+}
+
+pub async fn reconcile(context: &Arc<Context>, key: ClusterKey) -> anyhow::Result<Requeue> {
+    let Ok(cluster) = context.cluster(&key) else {
+        context.remove_connection(&key);
         return Ok(Requeue::ON_CHANGE);
     };
-    // Its machines need it until they are released.
-    let is_needed = !cluster.is_deleting() || !controller.machines_by(&By::Cluster(&key)).is_empty();
-    if cluster.is_protected() != is_needed && !(is_needed && cluster.is_deleting()) {
-        record::protect(&controller.clusters, &*cluster, is_needed).await?;
+    // Machines need the connection until they are released. A deleted object cannot be given a finalizer.
+    let wants_finalizer = !cluster.is_deleting()
+        || cluster.has_finalizer() && !context.machines.find(&MachineIndex::Cluster(key.clone())).is_empty();
+    if cluster.has_finalizer() != wants_finalizer {
+        object::set_finalizer(context.clusters.objects(), &*cluster, wants_finalizer).await?;
         return Ok(Requeue::ON_CHANGE);
     }
 
-    let probed = probe(controller, &cluster).await;
-    controller.set_link(&key, Some(probed.clone().map(|(worker, _)| worker)));
-
-    let previous = cluster.status.as_ref();
-    let conditions = previous.map_or(&[][..], |status| &status.conditions);
-    let mut conditions = Conditions::after(conditions, cluster.metadata.generation, clock::now());
-    match probed {
-        Err(problem) => conditions.set(READY, false, &problem.reason, &problem.message),
-        Ok((_, approves_any_token)) => {
-            match cluster.is_deleting() {
-                true => conditions.set(READY, false, "Deleting", "waiting until its NodeGroups have no machines"),
-                false => conditions.set(READY, true, "Connected", ""),
-            }
-            if approves_any_token {
-                let message = format!(
-                    "the cluster grants certificatesigningrequests/nodeclient to {BOOTSTRAP_GROUP} or a wider group, \
-                     so any token gets any node's name"
-                );
-                conditions.set(TOKENS_BOUND, false, "AutoApproval", &message);
-            } else {
-                conditions.set(TOKENS_BOUND, true, "ApprovedByRecord", "");
-            }
-        }
+    let probe = probe(context, &key, &cluster).await;
+    if context.set_connection(&key, probe.as_ref().map(|probe| probe.worker.clone()).map_err(Error::clone)) {
+        triggers::connection_changed(context, &key);
     }
-    let status = ClusterStatus { conditions: conditions.finish() };
-    record::write_status(&controller.clusters, &*cluster, previous, &status).await?;
+    write_status(context, &cluster, &probe).await?;
     Ok(Requeue::after(PROBE_INTERVAL))
 }
 
-/// A worker that has failed a probe is connected anew, so its caches never date from before an outage.
-async fn probe(controller: &Arc<Controller>, cluster: &WorkerCluster) -> Result<(Arc<Worker>, bool), Problem> {
-    let credential = credential(controller, cluster).await?;
-    let kept = controller.link(&cluster.key()).and_then(Result::ok);
-    let worker = match kept.filter(|worker| worker.credential == credential && !worker.is_going_stale()) {
-        Some(worker) => worker,
-        None => {
+/// Connects again after a failed probe, so that no cache dates from before an outage.
+async fn probe(context: &Arc<Context>, key: &ClusterKey, cluster: &WorkerCluster) -> Result<Probe> {
+    let credential = credential(context, cluster).await?;
+    let worker = match context.connection(key) {
+        Some(Ok(worker)) if worker.credential == credential && !worker.has_stale_cache() => worker,
+        _ => {
             let client = match &credential {
-                Some(credential) => credential.connect().await.map_err(unusable)?,
-                None => controller.client.clone(),
+                Some(credential) => credential.connect().await.map_err(kubeconfig_error)?,
+                None => context.client.clone(),
             };
-            access::check_permissions(&client).await?;
-            Worker::connect(controller, cluster.key(), client, credential).await?
+            permissions::check(&client).await?;
+            let worker = Arc::new(Worker::connect(client, credential).await?);
+            triggers::subscribe_to_worker(context, key, &worker);
+            worker
         }
     };
-    let approves_any_token = access::approves_any_token(&worker.client).await?;
-    Ok((worker, approves_any_token))
+    Ok(Probe { auto_approves_tokens: permissions::auto_approves_tokens(&worker.client).await?, worker })
 }
 
-/// `None` stands for the controller's own cluster and account.
-async fn credential(controller: &Controller, cluster: &WorkerCluster) -> Result<Option<Credential>, Problem> {
-    let own = controller.client.default_namespace();
+/// Returns `None` for the controller's own cluster, which it reaches with its ServiceAccount.
+async fn credential(context: &Context, cluster: &WorkerCluster) -> Result<Option<Credential>> {
+    let own = context.client.default_namespace();
     match &cluster.spec.kubeconfig_secret_ref {
         Some(secret) => {
-            let secret = controller.secrets_of(cluster).open(secret).await?;
-            Credential::parse(secret.bytes(KUBECONFIG_KEY)?).map(Some).map_err(unusable)
+            let secret = context.secrets_of(cluster).get(secret).await?;
+            Credential::parse(secret.bytes(KUBECONFIG_KEY)?).map(Some).map_err(kubeconfig_error)
         }
-        None if cluster.home() == own => Ok(None),
-        None => Err(Problem::invalid_spec("kubeconfigSecretRef", format!("is required outside the namespace {own}"))),
+        None if cluster.namespace_str() == own => Ok(None),
+        None => Err(Error::invalid_spec("kubeconfigSecretRef", format!("is required outside the namespace {own}"))),
     }
 }
 
-fn unusable(error: CredentialError) -> Problem {
-    let reason = if matches!(error, CredentialError::Unsafe(_)) { "KubeconfigUnsafe" } else { "KubeconfigInvalid" };
-    Problem::new(reason, error)
+fn kubeconfig_error(error: CredentialError) -> Error {
+    match error {
+        CredentialError::Unsafe(_) => Error::new(ErrorKind::KubeconfigUnsafe, error),
+        _ => Error::new(ErrorKind::KubeconfigInvalid, error),
+    }
+}
+
+async fn write_status(context: &Context, cluster: &WorkerCluster, probe: &Result<Probe>) -> anyhow::Result<()> {
+    let previous = cluster.status.as_ref();
+    let conditions = previous.map_or(&[][..], |status| &status.conditions);
+    let mut conditions = Conditions::after(conditions, cluster.metadata.generation, clock::now());
+    let (is_ready, text) = match probe {
+        Err(error) => (false, error.into()),
+        Ok(_) if cluster.is_deleting() => {
+            (false, ConditionText::new("Deleting", "waiting until its NodeGroups have no machines"))
+        }
+        Ok(_) => (true, ConditionText::new("Connected", "")),
+    };
+    conditions.set(READY, is_ready, &text.reason, &text.message);
+    match probe {
+        Ok(Probe { auto_approves_tokens: true, .. }) => {
+            let message = format!(
+                "the cluster grants certificatesigningrequests/nodeclient to {BOOTSTRAP_GROUP} or a wider group, \
+                 so any token gets any node's name"
+            );
+            conditions.set(TOKENS_BOUND, false, "AutoApproval", &message);
+        }
+        Ok(_) => conditions.set(TOKENS_BOUND, true, "ApprovedByRecord", ""),
+        Err(_) => {}
+    }
+    let status = ClusterStatus { conditions: conditions.finish() };
+    Ok(object::write_status(&context.clusters, cluster, previous, &status, &text.to_string()).await?)
 }

@@ -1,23 +1,36 @@
 //! The node group controller, which supplies the machines of worker clusters.
 //!
-//! Four queues share the work. `cluster` keeps a connection to each WorkerCluster. `group` only creates and deletes
-//! WorkerMachines. `machine` takes each of those from claim to release, and `certificates` answers its kubelet.
-//! A machine's status names a host or a token before either is used, so any process can take over at any point.
+//! There are four reconcilers, and none imports another:
+//!
+//! - `cluster` keeps a connection to each WorkerCluster.
+//! - `group` creates and deletes WorkerMachines.
+//! - `machine` takes each WorkerMachine from claiming a host to releasing it.
+//! - `certificates` approves or denies the certificate requests of the machines' kubelets.
+//!
+//! They share the caches in `state`, and `triggers` says which change runs which of them. A machine's status records
+//! a host or a token before either is used, so another process can take over at any point.
 
 mod boot;
+mod bootstrap;
 mod certificates;
 mod cluster;
+mod condition;
+mod error;
 mod group;
+mod health;
+mod keys;
 mod machine;
+mod object;
 pub mod offline;
-mod problem;
 mod provider;
-mod recipe;
-mod record;
+mod random;
 mod secrets;
 mod settings;
 mod state;
+mod triggers;
 mod worker;
+
+use std::sync::Arc;
 
 use futures::join;
 use kubeocean_runtime::{
@@ -25,9 +38,9 @@ use kubeocean_runtime::{
     server::{Server, ServerOptions},
 };
 
-use crate::state::Controller;
+use crate::{provider::BuiltInProviders, state::Context};
 
-/// Most of a reconcile is waiting for a host or a cluster, and one that does not answer must hold up no other.
+/// A reconcile mostly waits for a host or a cluster. This is high so that those that do not answer block no others.
 const CONCURRENCY: usize = 256;
 
 #[derive(Debug, clap::Args)]
@@ -44,19 +57,25 @@ pub struct Options {
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let server = Server::start(&options.server).await?;
     let work = async {
-        let controller = &Controller::new(server.client.clone());
-        let reconcile = async {
-            controller.synced().await;
-            let queues = &controller.queues;
-            join!(
-                queues.clusters.run(CONCURRENCY, |key| cluster::reconcile(controller, key)),
-                queues.groups.run(CONCURRENCY, |key| group::reconcile(controller, key)),
-                queues.machines.run(CONCURRENCY, |key| machine::reconcile(controller, key)),
-                queues.certificates.run(CONCURRENCY, |key| certificates::reconcile(controller, key)),
-            )
-        };
-        join!(controller.watch(&options.secret_namespace), reconcile);
+        let context = Context::new(server.client.clone(), Box::<BuiltInProviders>::default());
+        run_reconcilers(&context, &options.secret_namespace).await;
         Ok(())
     };
     options.election.lead(&server, "kubeocean-nodegroup-leader", work).await
+}
+
+/// Never returns. The tests run this on an in-memory API server.
+async fn run_reconcilers(context: &Arc<Context>, secret_namespaces: &[String]) {
+    triggers::subscribe(context);
+    let reconcile = async {
+        context.synced().await;
+        let queues = &context.queues;
+        join!(
+            queues.clusters.run(CONCURRENCY, |key| cluster::reconcile(context, key)),
+            queues.groups.run(CONCURRENCY, |key| group::reconcile(context, key)),
+            queues.machines.run(CONCURRENCY, |key| machine::reconcile(context, key)),
+            queues.certificates.run(CONCURRENCY, |key| certificates::reconcile(context, key)),
+        )
+    };
+    join!(context.watch(), triggers::watch_secrets(context, secret_namespaces), reconcile);
 }

@@ -1,4 +1,4 @@
-//! `kubeocean config-drive`: what a machine would boot with, rendered from files.
+//! The command `kubeocean config-drive`, which renders a machine's config drive from files.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -16,11 +16,11 @@ use serde_json::json;
 
 use crate::{
     boot::{
-        drive::{ConfigDrive, read_network_data},
-        join::{Invitation, Join},
+        drive::{ConfigDrive, parse_network_data},
+        join::{Join, JoinConfig},
         text, user_data,
     },
-    settings::{check_template, is_dns_name},
+    settings::{is_dns_name, validate_template},
 };
 
 #[derive(Debug, clap::Args)]
@@ -67,11 +67,11 @@ pub struct Options {
     #[arg(long, value_name = "FILE", requires = "join", help_heading = "Join")]
     token_file: Option<PathBuf>,
     /// A taint to register with; may be repeated
-    #[arg(long, value_name = "KEY[=VALUE]:EFFECT", value_parser = taint, requires = "join", help_heading = "Join")]
+    #[arg(long, value_name = "KEY[=VALUE]:EFFECT", value_parser = parse_taint, requires = "join", help_heading = "Join")]
     taint: Vec<Taint>,
 }
 
-fn taint(text: &str) -> anyhow::Result<Taint> {
+fn parse_taint(text: &str) -> anyhow::Result<Taint> {
     let (pair, effect) = text.rsplit_once(':').context("it lacks an effect, such as :NoSchedule")?;
     let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
     Ok(serde_json::from_value(json!({ "key": key, "value": value, "effect": effect }))?)
@@ -85,10 +85,10 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         (Some(join), base) => user_data::merge(base.as_deref(), &join)?,
         (None, base) => {
             let base = base.unwrap_or_default();
-            user_data::check(&base).map(|()| base)?
+            user_data::validate(&base).map(|()| base)?
         }
     };
-    let network_data = read(options.network_data.as_deref())?.as_deref().map(read_network_data).transpose()?;
+    let network_data = read(options.network_data.as_deref())?.as_deref().map(parse_network_data).transpose()?;
     let drive = ConfigDrive {
         instance_id: options.instance_id.as_ref().unwrap_or(node_name),
         host_name: node_name,
@@ -112,7 +112,7 @@ fn join_script(options: &Options) -> anyhow::Result<Option<String>> {
     let token = token.trim();
     let lengths = token.split_once('.').map(|(id, secret)| (id.len(), secret.len()));
     ensure!(lengths == Some((6, 16)), "--token-file holds no token of the form abcdef.0123456789abcdef");
-    check_template(&Template { taints: options.taint.clone(), ..Template::default() })?;
+    validate_template(&Template { taints: options.taint.clone(), ..Template::default() })?;
     let join = match read(options.register.as_deref())? {
         Some(register) => Join::Script { bootstrap: read(options.bootstrap.as_deref())?, register },
         None => Join::Kubeadm(KubeadmJoin {
@@ -120,17 +120,17 @@ fn join_script(options: &Options) -> anyhow::Result<Option<String>> {
             ignore_preflight_errors: options.ignore_preflight_errors.clone(),
         }),
     };
-    let invitation = Invitation { node_name: &options.node_name, api_server, ca: &ca, token, taints: &options.taint };
-    Ok(Some(join.script(&invitation)))
+    let config = JoinConfig { node_name: &options.node_name, api_server, ca: &ca, token, taints: &options.taint };
+    Ok(Some(join.script(&config)))
 }
 
 fn read(path: Option<&Path>) -> anyhow::Result<Option<String>> {
     let Some(path) = path else { return Ok(None) };
     let file = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    text::decode(&file).map(Some).map_err(|what| anyhow!("{} {what}", path.display()))
+    text::decode(&file).map(Some).map_err(|error| anyhow!("{} {error}", path.display()))
 }
 
-/// The files hold a token, so only their owner can read them, whatever an earlier run left.
+/// The files hold a token, so only their owner may read them. Old files are removed, because they may have another mode.
 fn write(folder: &Path, drive: &ConfigDrive) -> std::io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     for (name, content) in drive.files() {

@@ -1,4 +1,4 @@
-//! Users' Secrets, which are read when needed and never kept.
+//! Users' Secrets, which are read when needed and never cached.
 
 use std::collections::BTreeMap;
 
@@ -7,13 +7,16 @@ use kube::Client;
 use kubeocean_api::nodegroup::LocalRef;
 use kubeocean_runtime::Objects;
 
-use crate::{boot::text, problem::Problem};
+use crate::{
+    boot::text,
+    error::{Error, ErrorKind, Result},
+};
 
 /// The Secrets of one namespace.
 pub struct Secrets(Objects);
 
-/// Has no `Debug`, so that it cannot be logged.
-pub struct Contents {
+/// The data of one Secret. It has no `Debug`, so that it cannot be logged.
+pub struct SecretData {
     name: String,
     data: BTreeMap<String, ByteString>,
 }
@@ -23,42 +26,43 @@ impl Secrets {
         Self(Objects::of::<Secret>(client).within(namespace))
     }
 
-    pub async fn open(&self, secret: &LocalRef) -> Result<Contents, Problem> {
+    pub async fn get(&self, secret: &LocalRef) -> Result<SecretData> {
         let name = secret.name.clone();
         let found = self.0.get(&name).await.map_err(|error| {
             let hint = if error.code == Some(403) { " (is the namespace in the chart's `namespaces`?)" } else { "" };
-            Problem::new("SecretUnreadable", format!("{error}{hint}"))
+            Error::new(ErrorKind::SecretUnreadable, format!("{error}{hint}"))
         })?;
         let mut found =
-            found.ok_or_else(|| Problem::new("SecretNotFound", format!("the Secret {name} does not exist")))?;
+            found.ok_or_else(|| Error::new(ErrorKind::SecretNotFound, format!("the Secret {name} does not exist")))?;
         let data = found.data.get_mut("data").and_then(|data| serde_json::from_value(data.take()).ok());
-        Ok(Contents { name, data: data.unwrap_or_default() })
+        Ok(SecretData { name, data: data.unwrap_or_default() })
     }
 
-    /// One key of a Secret that may not be named.
-    pub async fn text_of(&self, secret: Option<&LocalRef>, key: &str) -> Result<Option<String>, Problem> {
+    /// Reads one key of a Secret. Returns `None` if the reference is unset.
+    pub async fn text_of(&self, secret: Option<&LocalRef>, key: &str) -> Result<Option<String>> {
         match secret {
-            Some(secret) => self.open(secret).await?.text(key).map(Some),
+            Some(secret) => self.get(secret).await?.text(key).map(Some),
             None => Ok(None),
         }
     }
 }
 
-impl Contents {
-    pub fn bytes(&self, key: &str) -> Result<&[u8], Problem> {
+impl SecretData {
+    pub fn bytes(&self, key: &str) -> Result<&[u8]> {
         self.data.get(key).map(|value| value.0.as_slice()).ok_or_else(|| {
             let keys: Vec<_> = self.data.keys().collect();
-            Problem::new("SecretKeyMissing", format!("the Secret {} has no key {key:?}, only {keys:?}", self.name))
+            let message = format!("the Secret {} has no key {key:?}, only {keys:?}", self.name);
+            Error::new(ErrorKind::SecretKeyMissing, message)
         })
     }
 
-    pub fn text(&self, key: &str) -> Result<String, Problem> {
-        let invalid =
-            |what| Problem::new("SecretInvalid", format!("the key {key:?} of the Secret {} {what}", self.name));
-        text::decode(self.bytes(key)?).map_err(invalid)
+    pub fn text(&self, key: &str) -> Result<String> {
+        text::decode(self.bytes(key)?).map_err(|error| {
+            Error::new(ErrorKind::SecretInvalid, format!("the key {key:?} of the Secret {} {error}", self.name))
+        })
     }
 
-    pub fn optional_text(&self, key: &str) -> Result<Option<String>, Problem> {
+    pub fn optional_text(&self, key: &str) -> Result<Option<String>> {
         self.data.contains_key(key).then(|| self.text(key)).transpose()
     }
 }

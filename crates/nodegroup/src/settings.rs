@@ -1,4 +1,4 @@
-//! A group's spec, checked and with its defaults filled in.
+//! Validates a NodeGroup's spec, and fills in its defaults.
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Span, SpanRelativeTo};
@@ -9,13 +9,13 @@ use kubeocean_api::nodegroup::{
     group::{GroupSpec, Repair, Template},
 };
 
-use crate::problem::Problem;
+use crate::error::{Error, Result};
 
-const JOIN_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
-const TOKEN_TTL: SignedDuration = SignedDuration::from_hours(24);
-/// Longer than a server takes to reboot.
-const REPAIR_AFTER: SignedDuration = SignedDuration::from_mins(15);
-const LONGEST_PERIOD: SignedDuration = SignedDuration::from_hours(365 * 24);
+const DEFAULT_JOIN_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
+const DEFAULT_TOKEN_TTL: SignedDuration = SignedDuration::from_hours(24);
+/// This is longer than a server takes to reboot.
+const DEFAULT_REPAIR_AFTER: SignedDuration = SignedDuration::from_mins(15);
+const MAX_PERIOD: SignedDuration = SignedDuration::from_hours(365 * 24);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -31,109 +31,116 @@ pub struct Settings {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HealthRules {
-    pub not_ready_for: SignedDuration,
-    /// A condition's type, its bad status, and how long that may last.
-    pub conditions: Vec<(String, String, SignedDuration)>,
+    pub not_ready_timeout: SignedDuration,
+    pub conditions: Vec<ConditionRule>,
+}
+
+/// A node condition that calls for a repair once it has had this status for this long.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ConditionRule {
+    pub type_: String,
+    pub status: String,
+    pub timeout: SignedDuration,
 }
 
 impl Settings {
-    pub fn read(spec: &GroupSpec) -> Result<Self, Problem> {
-        check_template(&spec.template)?;
+    pub fn parse(spec: &GroupSpec) -> Result<Self> {
+        validate_template(&spec.template)?;
         let count = usize::from(spec.count);
         let rollout = spec.rollout.clone().unwrap_or_default();
         let repair = spec.repair.clone().unwrap_or_default();
-        let surge = Share::read("rollout.maxSurge", rollout.max_surge.as_ref())?.unwrap_or(Share::Machines(1));
-        let unavailable = Share::read("rollout.maxUnavailable", rollout.max_unavailable.as_ref())?;
-        if surge.is_zero() && unavailable.is_some_and(Share::is_zero) {
-            return Err(Problem::invalid_spec("rollout", "maxSurge and maxUnavailable cannot both be 0"));
+        let surge =
+            IntOrPercent::parse("rollout.maxSurge", rollout.max_surge.as_ref())?.unwrap_or(IntOrPercent::Int(1));
+        let unavailable = IntOrPercent::parse("rollout.maxUnavailable", rollout.max_unavailable.as_ref())?;
+        if surge.is_zero() && unavailable.is_some_and(IntOrPercent::is_zero) {
+            return Err(Error::invalid_spec("rollout", "maxSurge and maxUnavailable cannot both be 0"));
         }
-        let unhealthy =
-            Share::read("repair.maxUnhealthy", repair.max_unhealthy.as_ref())?.unwrap_or(Share::Percent(40));
-        address_ranges(spec)?;
+        let unhealthy = IntOrPercent::parse("repair.maxUnhealthy", repair.max_unhealthy.as_ref())?
+            .unwrap_or(IntOrPercent::Percent(40));
+        address_cidrs(spec)?;
         Ok(Self {
             count,
             max_surge: surge.rounded_up(count),
             // Without surge, a percentage that rounds to nothing would stop every rollout.
-            max_unavailable: unavailable.map_or(0, |share| share.rounded_down(count)).max(surge.is_zero().into()),
-            join_timeout: period("joinTimeout", spec.join_timeout.as_ref())?.unwrap_or(JOIN_TIMEOUT),
-            drain_timeout: period("drain.timeout", spec.drain.as_ref().and_then(|drain| drain.timeout.as_ref()))?,
-            health: HealthRules::read(&repair)?,
+            max_unavailable: unavailable.map_or(0, |value| value.rounded_down(count)).max(surge.is_zero().into()),
+            join_timeout: parse_period("joinTimeout", spec.join_timeout.as_ref())?.unwrap_or(DEFAULT_JOIN_TIMEOUT),
+            drain_timeout: parse_period("drain.timeout", spec.drain.as_ref().and_then(|drain| drain.timeout.as_ref()))?,
+            health: HealthRules::parse(&repair)?,
             max_unhealthy: repair.enabled.then(|| unhealthy.rounded_up(count)),
         })
     }
 }
 
-pub fn address_ranges(spec: &GroupSpec) -> Result<Vec<IpNet>, Problem> {
+pub fn address_cidrs(spec: &GroupSpec) -> Result<Vec<IpNet>> {
     let range = |text: &String| {
-        let invalid = |_| Problem::invalid_spec("addressCIDRs", format!("{text:?} is not like 192.0.2.0/24"));
+        let invalid = |_| Error::invalid_spec("addressCIDRs", format!("{text:?} is not like 192.0.2.0/24"));
         text.trim().parse::<IpNet>().map_err(invalid)
     };
     spec.address_cidrs.iter().map(range).collect()
 }
 
-pub fn token_ttl(spec: &ClusterSpec) -> Result<SignedDuration, Problem> {
-    let of_cluster =
-        |problem: Problem| Problem::new(&problem.reason, format!("the WorkerCluster's {}", problem.message));
-    Ok(period("tokenTTL", spec.token_ttl.as_ref()).map_err(of_cluster)?.unwrap_or(TOKEN_TTL))
+pub fn token_ttl(spec: &ClusterSpec) -> Result<SignedDuration> {
+    let of_cluster = |error: Error| Error::new(error.kind, format!("the WorkerCluster's {}", error.message));
+    Ok(parse_period("tokenTTL", spec.token_ttl.as_ref()).map_err(of_cluster)?.unwrap_or(DEFAULT_TOKEN_TTL))
 }
 
 impl Default for HealthRules {
     fn default() -> Self {
-        Self { not_ready_for: REPAIR_AFTER, conditions: Vec::new() }
+        Self { not_ready_timeout: DEFAULT_REPAIR_AFTER, conditions: Vec::new() }
     }
 }
 
 impl HealthRules {
-    fn read(repair: &Repair) -> Result<Self, Problem> {
-        let not_ready_for = period("repair.after", repair.after.as_ref())?.unwrap_or(REPAIR_AFTER);
+    fn parse(repair: &Repair) -> Result<Self> {
+        let not_ready_timeout = parse_period("repair.after", repair.after.as_ref())?.unwrap_or(DEFAULT_REPAIR_AFTER);
         let mut conditions = Vec::new();
         for rule in &repair.conditions {
-            let after = period("repair.conditions.after", rule.after.as_ref())?.unwrap_or(not_ready_for);
+            let timeout = parse_period("repair.conditions.after", rule.after.as_ref())?.unwrap_or(not_ready_timeout);
             let status = rule.status.as_ref().map_or("True".to_owned(), |status| status.to_string().replace('"', ""));
-            conditions.push((rule.type_.trim().to_owned(), status, after));
+            conditions.push(ConditionRule { type_: rule.type_.trim().to_owned(), status, timeout });
         }
-        Ok(Self { not_ready_for, conditions })
+        Ok(Self { not_ready_timeout, conditions })
     }
 }
 
-fn period(field: &str, period: Option<&Period>) -> Result<Option<SignedDuration>, Problem> {
+fn parse_period(field: &str, period: Option<&Period>) -> Result<Option<SignedDuration>> {
     let Some(Period(text)) = period else { return Ok(None) };
     let span = text.trim().to_ascii_lowercase().parse::<Span>();
     let length = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     match length {
-        Ok(length) if (SignedDuration::from_secs(1)..=LONGEST_PERIOD).contains(&length) => Ok(Some(length)),
-        _ => Err(Problem::invalid_spec(field, format!("{text:?} is not a time between 1s and 365d, such as 1h30m"))),
+        Ok(length) if (SignedDuration::from_secs(1)..=MAX_PERIOD).contains(&length) => Ok(Some(length)),
+        _ => Err(Error::invalid_spec(field, format!("{text:?} is not a time between 1s and 365d, such as 1h30m"))),
     }
 }
 
 #[derive(Clone, Copy)]
-enum Share {
-    Machines(u16),
+enum IntOrPercent {
+    Int(u16),
     Percent(u16),
 }
 
-impl Share {
-    fn read(field: &str, value: Option<&IntOrString>) -> Result<Option<Self>, Problem> {
+impl IntOrPercent {
+    fn parse(field: &str, value: Option<&IntOrString>) -> Result<Option<Self>> {
         let text = match value {
             None => return Ok(None),
             Some(IntOrString::Int(number)) => number.to_string(),
             Some(IntOrString::String(text)) => text.trim().to_owned(),
         };
-        let share = match text.strip_suffix('%') {
+        let value = match text.strip_suffix('%') {
             Some(percent) => percent.trim().parse().ok().filter(|percent| *percent <= 100).map(Self::Percent),
-            None => text.parse().ok().filter(|machines| *machines <= 1000).map(Self::Machines),
+            None => text.parse().ok().filter(|machines| *machines <= 1000).map(Self::Int),
         };
-        let invalid = || Problem::invalid_spec(field, format!("{text:?} is neither 0 to 1000 nor 0% to 100%"));
-        share.map(Some).ok_or_else(invalid)
+        let invalid = || Error::invalid_spec(field, format!("{text:?} is neither 0 to 1000 nor 0% to 100%"));
+        value.map(Some).ok_or_else(invalid)
     }
 
     fn is_zero(self) -> bool {
-        matches!(self, Self::Machines(0) | Self::Percent(0))
+        matches!(self, Self::Int(0) | Self::Percent(0))
     }
 
     fn hundredths(self, count: usize) -> usize {
         match self {
-            Self::Machines(machines) => usize::from(machines) * 100,
+            Self::Int(machines) => usize::from(machines) * 100,
             Self::Percent(percent) => usize::from(percent) * count,
         }
     }
@@ -147,28 +154,28 @@ impl Share {
     }
 }
 
-/// The worker would refuse these only after a machine has been provisioned.
-pub fn check_template(template: &Template) -> Result<(), Problem> {
+/// Validates the labels and taints now. The worker would refuse them only after a machine has been provisioned.
+pub fn validate_template(template: &Template) -> Result<()> {
     let labels = template.labels.iter().map(|(key, value)| ("template.labels", key, value));
     let taints = template.taints.iter().map(|taint| ("template.taints", &taint.key, &taint.value));
     for (field, key, value) in labels.chain(taints) {
         let (prefix, name) = key.split_once('/').map_or((None, key.as_str()), |(prefix, name)| (Some(prefix), name));
-        if !is_word(name) || !prefix.is_none_or(is_dns_name) {
-            return Err(Problem::invalid_spec(field, format!("{key:?} is not a valid key")));
+        if !is_label_value(name) || !prefix.is_none_or(is_dns_name) {
+            return Err(Error::invalid_spec(field, format!("{key:?} is not a valid key")));
         }
-        if !value.is_empty() && !is_word(value) {
-            return Err(Problem::invalid_spec(field, format!("{value:?} is not a valid value for {key}")));
+        if !value.is_empty() && !is_label_value(value) {
+            return Err(Error::invalid_spec(field, format!("{value:?} is not a valid value for {key}")));
         }
     }
     for (index, taint) in template.taints.iter().enumerate() {
         if template.taints[..index].iter().any(|earlier| earlier.key == taint.key && earlier.effect == taint.effect) {
-            return Err(Problem::invalid_spec("template.taints", format!("{} is listed twice", taint.key)));
+            return Err(Error::invalid_spec("template.taints", format!("{} is listed twice", taint.key)));
         }
     }
     Ok(())
 }
 
-fn is_word(text: &str) -> bool {
+fn is_label_value(text: &str) -> bool {
     let plain = |letter: char| letter.is_ascii_alphanumeric();
     text.len() <= 63
         && text.starts_with(plain)
@@ -179,7 +186,7 @@ fn is_word(text: &str) -> bool {
 pub fn is_dns_name(text: &str) -> bool {
     text.len() <= 253
         && !text.contains(|letter: char| letter == '_' || letter.is_ascii_uppercase())
-        && text.split('.').all(is_word)
+        && text.split('.').all(is_label_value)
 }
 
 #[cfg(test)]
@@ -188,17 +195,17 @@ mod tests {
 
     use super::*;
 
-    fn read(mut spec: Value) -> Result<Settings, Problem> {
+    fn parse(mut spec: Value) -> Result<Settings> {
         (spec["clusterRef"], spec["provider"], spec["count"]) = (json!({ "name": "c" }), json!({}), json!(5));
-        Settings::read(&serde_json::from_value(spec).unwrap())
+        Settings::parse(&serde_json::from_value(spec).unwrap())
     }
 
     #[test]
-    fn periods_mean_what_they_look_like() {
+    fn common_spellings_of_a_period_are_accepted() {
         for (text, seconds) in
             [("90s", 90), ("1h30m", 5400), (" 15 minutes ", 900), ("1.5h", 5400), ("2d", 172_800), ("15M", 900)]
         {
-            assert_eq!(read(json!({ "joinTimeout": text })).unwrap().join_timeout.as_secs(), seconds, "{text}");
+            assert_eq!(parse(json!({ "joinTimeout": text })).unwrap().join_timeout.as_secs(), seconds, "{text}");
         }
     }
 
@@ -210,27 +217,24 @@ mod tests {
             (json!({ "maxSurge": 0 }), (0, 1)),
             (json!({ "maxSurge": "0", "maxUnavailable": "10%" }), (0, 1)),
         ] {
-            let settings = read(json!({ "rollout": rollout })).unwrap();
+            let settings = parse(json!({ "rollout": rollout })).unwrap();
             assert_eq!((settings.max_surge, settings.max_unavailable), expected, "{rollout}");
         }
     }
 
     #[test]
     fn repair_is_off_until_enabled_and_then_waits_out_a_reboot() {
-        assert_eq!(read(json!({})).unwrap().max_unhealthy, None);
-        let settings = read(json!({ "repair": { "enabled": true } })).unwrap();
-        assert_eq!((settings.max_unhealthy, settings.health.not_ready_for.as_mins()), (Some(2), 15));
+        assert_eq!(parse(json!({})).unwrap().max_unhealthy, None);
+        let settings = parse(json!({ "repair": { "enabled": true } })).unwrap();
+        assert_eq!((settings.max_unhealthy, settings.health.not_ready_timeout.as_mins()), (Some(2), 15));
     }
 
     #[test]
     fn a_conditions_status_needs_no_quotes() {
         let conditions =
             json!([{ "type": "A" }, { "type": "A", "status": false }, { "type": "A", "status": "Unknown" }]);
-        let rules = read(json!({ "repair": { "enabled": true, "conditions": conditions } })).unwrap().health;
-        assert_eq!(
-            rules.conditions.iter().map(|(_, status, _)| status).collect::<Vec<_>>(),
-            ["True", "false", "Unknown"]
-        );
+        let rules = parse(json!({ "repair": { "enabled": true, "conditions": conditions } })).unwrap().health;
+        assert_eq!(rules.conditions.iter().map(|rule| &rule.status).collect::<Vec<_>>(), ["True", "false", "Unknown"]);
     }
 
     #[test]
@@ -246,7 +250,7 @@ mod tests {
             (json!({ "template": { "labels": { "a/b": "$(c)" } } }), "spec.template.labels: \"$(c)\""),
             (json!({ "template": { "taints": [taint, taint] } }), "spec.template.taints: a is listed twice"),
         ] {
-            let message = read(spec).unwrap_err().message;
+            let message = parse(spec).unwrap_err().message;
             assert!(message.starts_with(expected), "{message}");
         }
     }

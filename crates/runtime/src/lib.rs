@@ -9,6 +9,7 @@ pub mod binding;
 pub mod cache;
 pub mod clock;
 pub mod controller;
+pub mod csr;
 mod priority;
 mod process;
 pub mod queue;

@@ -1,47 +1,47 @@
-//! Adding the join to a cloud-config, as its last `runcmd`.
+//! Adds the join script to a cloud-config, as its last `runcmd`.
 //!
 //! The text is edited in place. cloud-init reads YAML 1.1, so parsing and writing it again could change what `0644`,
-//! `on` or `1:30` mean. An edit counts only if the result reads as the original plus our command.
+//! `on` or `1:30` mean. An edit is used only if the result parses as the original plus our command.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Map, Value};
 
-use super::shell::JOIN_FOLDER;
+use super::{invalid::InvalidUserData, shell::JOIN_FOLDER};
 
-/// Each try parses the whole file.
-const MOST_TRIES: usize = 8;
+/// Limits the closing brackets that are tried, because each try parses the whole file.
+const MAX_BRACKETS: usize = 8;
 
-pub fn read(text: &str) -> Result<Map<String, Value>, String> {
+pub fn parse(text: &str) -> Result<Map<String, Value>, InvalidUserData> {
     let options = serde_saphyr::options! { ignore_binary_tag_for_string: true };
     match serde_saphyr::from_str_with_options(text, options) {
         Ok(Value::Object(fields)) => Ok(fields),
         Ok(Value::Null) => Ok(Map::new()),
-        Ok(_) => Err("is not a map of cloud-config settings".to_owned()),
-        Err(error) => Err(format!("is not valid YAML at line {}", error.location().map_or(1, |place| place.line()))),
+        Ok(_) => Err(InvalidUserData::NotAMap),
+        Err(error) => Err(InvalidUserData::Yaml(error.location().map_or(1, |place| place.line()))),
     }
 }
 
-pub fn merge(base: &str, join: &str) -> Result<String, String> {
+pub fn merge(base: &str, join: &str) -> Result<String, InvalidUserData> {
     let (join, path) = (STANDARD.encode(join), format!("{JOIN_FOLDER}/join"));
     let command = Value::from(format!(
         "(umask 077; mkdir -p {JOIN_FOLDER}; printf %s {join} | base64 -d >{path}) && sh {path} && rm {path}"
     ));
-    let mut expected = read(base)?;
+    let mut expected = parse(base)?;
     match expected.entry("runcmd").or_insert(Value::Null) {
         Value::Array(commands) => commands.push(command.clone()),
         commands @ Value::Null => *commands = vec![command.clone()].into(),
-        _ => return Err("has a runcmd that is not a list".to_owned()),
+        _ => return Err(InvalidUserData::NotAList("runcmd".to_owned())),
     }
     let base = if base.ends_with('\n') { base.to_owned() } else { format!("{base}\n") };
-    edits(&base, &command)
+    candidate_edits(&base, &command)
         .into_iter()
         .map(|(at, addition)| format!("{}{addition}{}", &base[..at], &base[at..]))
-        .find(|edited| read(edited).is_ok_and(|read| read == expected))
-        .ok_or_else(|| "has no place for the join: write runcmd as a list of its own, one command a line".to_owned())
+        .find(|edited| parse(edited).is_ok_and(|parsed| parsed == expected))
+        .ok_or(InvalidUserData::NoPlaceForJoin)
 }
 
-/// Where the command might go, and in what form.
-fn edits(base: &str, command: &Value) -> Vec<(usize, String)> {
+/// Returns the insertions that might add the command, each as a byte offset and a text.
+fn candidate_edits(base: &str, command: &Value) -> Vec<(usize, String)> {
     let lines: Vec<(usize, &str)> =
         base.split_inclusive('\n').scan(0, |at, line| Some((std::mem::replace(at, *at + line.len()), line))).collect();
     let is_content =
@@ -68,13 +68,16 @@ fn edits(base: &str, command: &Value) -> Vec<(usize, String)> {
         edits.extend(base.rfind('}').map(|at| (at, format!(", \"runcmd\": [{command}]"))));
         start = base.find("runcmd").unwrap_or(start);
     }
-    // A list in brackets ends where they balance.
+    // A list in flow style ends where its brackets balance.
     let mut depth = 0_isize;
-    let closings = base.get(start..stop).unwrap_or_default().match_indices(['[', ']']).filter(|(_, bracket)| {
-        depth += if *bracket == "[" { 1 } else { -1 };
-        depth == 0
-    });
-    for (at, _) in closings.take(MOST_TRIES) {
+    let mut closings = Vec::new();
+    for (at, bracket) in base.get(start..stop).unwrap_or_default().match_indices(['[', ']']) {
+        depth += if bracket == "[" { 1 } else { -1 };
+        if depth == 0 {
+            closings.push(at);
+        }
+    }
+    for at in closings.into_iter().take(MAX_BRACKETS) {
         edits.extend([(start + at, format!(", {command}")), (start + at, format!(" {command}"))]);
     }
     edits
@@ -102,7 +105,7 @@ mod tests {
         ] {
             let base = format!("#cloud-config\n{body}");
             let merged = merge(&base, "join").unwrap_or_else(|error| panic!("{body:?} {error}"));
-            let commands = read(&merged).unwrap()["runcmd"].as_array().unwrap().clone();
+            let commands = parse(&merged).unwrap()["runcmd"].as_array().unwrap().clone();
             assert_eq!(commands.len(), commands_before + 1, "{merged}");
             assert!(commands[commands_before].as_str().unwrap().contains(&STANDARD.encode("join")), "{merged}");
             let kept = base.bytes().zip(merged.bytes()).take_while(|(old, new)| old == new).count();
@@ -113,6 +116,6 @@ mod tests {
     #[test]
     fn a_list_shared_with_another_key_is_refused_rather_than_run_twice() {
         let error = merge("#cloud-config\nruncmd: &both\n- a\nbootcmd: *both\n", "join").unwrap_err();
-        assert!(error.contains("no place for the join"));
+        assert_eq!(error, InvalidUserData::NoPlaceForJoin);
     }
 }

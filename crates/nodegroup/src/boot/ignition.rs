@@ -1,22 +1,23 @@
-//! Adding the join to an Ignition config, as a file and a unit that runs it once.
+//! Adds the join script to an Ignition config, as a file and a systemd unit that runs it once.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
+use super::invalid::InvalidUserData;
+
 const SCRIPT: &str = "/etc/kubeocean/join";
 const UNIT: &str = "kubeocean-join.service";
 
-pub fn read(text: &str) -> Result<Value, String> {
-    let config: Value =
-        serde_json::from_str(text).map_err(|error| format!("is not valid JSON at line {}", error.line()))?;
-    if config["ignition"]["version"].is_string() { Ok(config) } else { Err("has no ignition.version".to_owned()) }
+pub fn parse(text: &str) -> Result<Value, InvalidUserData> {
+    let config: Value = serde_json::from_str(text).map_err(|error| InvalidUserData::Json(error.line()))?;
+    if config["ignition"]["version"].is_string() { Ok(config) } else { Err(InvalidUserData::NoIgnitionVersion) }
 }
 
-/// Uses only what version 3.0.0 has, so the config keeps its own version.
-pub fn merge(base: &str, join: &str) -> Result<String, String> {
-    let mut config = read(base)?;
+/// Adds only fields that Ignition 3.0.0 has, so that the config can keep its own version.
+pub fn merge(base: &str, join: &str) -> Result<String, InvalidUserData> {
+    let mut config = parse(base)?;
     if !config["ignition"]["version"].as_str().is_some_and(|version| version.starts_with("3.")) {
-        return Err("needs to be an Ignition config of version 3 to take the join".to_owned());
+        return Err(InvalidUserData::OldIgnitionVersion);
     }
     let source = format!("data:;base64,{}", STANDARD.encode(join));
     let file = json!({ "path": SCRIPT, "mode": 0o600, "overwrite": true, "contents": { "source": source } });
@@ -31,18 +32,18 @@ pub fn merge(base: &str, join: &str) -> Result<String, String> {
     Ok(config.to_string())
 }
 
-fn append(config: &mut Value, [section, list, key]: [&str; 3], entry: Value) -> Result<(), String> {
-    let entries = child(config, section, json!({})).and_then(|section| child(section, list, json!([])));
+fn append(config: &mut Value, [section, list, key]: [&str; 3], entry: Value) -> Result<(), InvalidUserData> {
+    let entries = get_or_insert(config, section, json!({})).and_then(|section| get_or_insert(section, list, json!([])));
     let entries =
-        entries.and_then(Value::as_array_mut).ok_or_else(|| format!("has a {section}.{list} that is not a list"))?;
+        entries.and_then(Value::as_array_mut).ok_or_else(|| InvalidUserData::NotAList(format!("{section}.{list}")))?;
     if entries.iter().any(|present| present[key] == entry[key]) {
-        return Err(format!("already has {} in {section}.{list}", entry[key]));
+        return Err(InvalidUserData::Duplicate { entry: entry[key].to_string(), list: format!("{section}.{list}") });
     }
     entries.push(entry);
     Ok(())
 }
 
-fn child<'a>(parent: &'a mut Value, field: &str, empty: Value) -> Option<&'a mut Value> {
+fn get_or_insert<'a>(parent: &'a mut Value, field: &str, empty: Value) -> Option<&'a mut Value> {
     let child = parent.as_object_mut()?.entry(field).or_insert(Value::Null);
     if child.is_null() {
         *child = empty;
@@ -61,7 +62,7 @@ mod tests {
             "storage": { "files": [{ "path": "/a" }], "disks": [{ "device": "/dev/b" }] },
             "systemd": { "units": [{ "name": "c.service" }] }, "unknown": 1,
         });
-        let mut merged = read(&merge(&base.to_string(), "join").unwrap()).unwrap();
+        let mut merged = parse(&merge(&base.to_string(), "join").unwrap()).unwrap();
         assert_eq!(
             merged["storage"]["files"].as_array_mut().unwrap().pop().unwrap()["contents"]["source"],
             "data:;base64,am9pbg=="

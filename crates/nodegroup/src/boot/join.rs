@@ -1,4 +1,4 @@
-//! The ways in which a node joins. They know nothing of where the machine comes from.
+//! Renders the script that joins a node to its cluster. The script does not depend on the provider.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use kubeocean_api::nodegroup::{cluster::KubeadmJoin, group::Taint};
@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::shell::{JOIN_FOLDER, Script};
 
-/// What lets one machine become one node.
+/// The values with which one machine joins the cluster.
 #[derive(Default)]
-pub struct Invitation<'a> {
+pub struct JoinConfig<'a> {
     pub node_name: &'a str,
     pub api_server: &'a str,
     pub ca: &'a str,
@@ -22,35 +22,37 @@ pub enum Join {
 }
 
 impl Join {
-    pub fn script(&self, invitation: &Invitation) -> String {
+    pub fn script(&self, config: &JoinConfig) -> String {
         let mut script = Script::new();
         let kubeconfig = format!("{JOIN_FOLDER}/bootstrap.kubeconfig");
-        script.write(&kubeconfig, &invitation.kubeconfig());
+        script.write(&kubeconfig, &config.kubeconfig());
         match self {
             Self::Kubeadm(options) => {
-                // Flags and a patch suit every kubeadm since 1.25, whereas its configuration file has versions.
+                // Flags and a patch work with every kubeadm since 1.25. A configuration file would depend on its version.
                 let patches = format!("{JOIN_FOLDER}/patches");
                 let mut settings = json!({ "serverTLSBootstrap": true });
-                kubeocean_translate::json::set(&mut settings, "registerWithTaints", json!(invitation.taints));
+                kubeocean_translate::json::set(&mut settings, "registerWithTaints", json!(config.taints));
                 script.write(&format!("{patches}/kubeletconfiguration+merge.json"), &settings.to_string());
                 let mut command = kubeadm("join", options);
                 command.push(format!("--discovery-file={kubeconfig}"));
-                command.push(format!("--node-name={}", invitation.node_name));
+                command.push(format!("--node-name={}", config.node_name));
                 command.push(format!("--patches={patches}"));
                 script.run(&command);
                 script.run(&["rm", "-f", &kubeconfig]);
             }
             Self::Script { bootstrap, register } => {
                 let (ca, token) = (format!("{JOIN_FOLDER}/ca.crt"), format!("{JOIN_FOLDER}/token"));
-                script.write(&ca, invitation.ca);
-                script.write(&token, invitation.token);
-                script.export("KUBEOCEAN_NODE_NAME", invitation.node_name);
-                script.export("KUBEOCEAN_NODE_TAINTS", &invitation.taint_flag());
-                script.export("KUBEOCEAN_API_SERVER", invitation.api_server);
+                script.write(&ca, config.ca);
+                script.write(&token, config.token);
+                script.export("KUBEOCEAN_NODE_NAME", config.node_name);
+                script.export("KUBEOCEAN_NODE_TAINTS", &config.taint_flag());
+                script.export("KUBEOCEAN_API_SERVER", config.api_server);
                 script.export("KUBEOCEAN_CA_FILE", &ca);
                 script.export("KUBEOCEAN_TOKEN_FILE", &token);
                 script.export("KUBEOCEAN_BOOTSTRAP_KUBECONFIG", &kubeconfig);
-                bootstrap.iter().for_each(|bootstrap| script.include("bootstrap", bootstrap));
+                if let Some(bootstrap) = bootstrap {
+                    script.include("bootstrap", bootstrap);
+                }
                 script.include("register", register);
             }
         }
@@ -72,7 +74,7 @@ fn kubeadm(verb: &str, options: &KubeadmJoin) -> Vec<String> {
     ["kubeadm", verb].map(str::to_owned).into_iter().chain(socket).chain(ignored).collect()
 }
 
-impl Invitation<'_> {
+impl JoinConfig<'_> {
     fn kubeconfig(&self) -> String {
         let cluster = json!({ "server": self.api_server, "certificate-authority-data": STANDARD.encode(self.ca) });
         let file = json!({
@@ -84,7 +86,7 @@ impl Invitation<'_> {
         file.to_string()
     }
 
-    /// As the kubelet's `--register-with-taints` takes them.
+    /// Returns the taints as the value of the kubelet's `--register-with-taints`.
     fn taint_flag(&self) -> String {
         let taints = self.taints.iter().map(|taint| format!("{}={}:{:?}", taint.key, taint.value, taint.effect));
         taints.collect::<Vec<_>>().join(",")

@@ -1,17 +1,17 @@
-//! Writing POSIX shell scripts in which any text stays text.
+//! Builds POSIX shell scripts, and quotes every value so that the shell never interprets it.
 
 use super::text;
 
-/// Where a join keeps its files on the machine.
+/// The folder on the machine in which the join script keeps its files.
 pub const JOIN_FOLDER: &str = "/var/lib/kubeocean/join";
 
 pub fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-/// A user's script or bare command, as a file that can be executed.
+/// Turns a user's script or bare command into a file that can be executed.
 pub fn executable(script: &str) -> String {
-    let script = text::tidy(script);
+    let script = text::normalize(script);
     if script.starts_with("#!") { script } else { format!("#!/bin/sh\nset -e\n{script}\n") }
 }
 

@@ -1,7 +1,7 @@
-//! The user's own user data, with our join after it.
+//! Adds the join script to the user's own user data.
 
-use super::{cloud_config, ignition, shell::Script, text};
-use crate::problem::Problem;
+use super::{cloud_config, ignition, invalid::InvalidUserData, shell::Script, text};
+use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -24,11 +24,11 @@ impl Format {
     }
 }
 
-pub fn invalid(what: impl std::fmt::Display) -> Problem {
-    Problem::new("UserDataInvalid", format!("the user data {what}"))
+pub fn invalid(what: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::UserDataInvalid, format!("the user data {what}"))
 }
 
-/// cloud-init looks only at the first line, above which people put `---` or a comment.
+/// Puts `#cloud-config` on the first line, the only one that cloud-init checks. People put `---` or a comment above it.
 fn with_header_first(user_data: String) -> String {
     let mut preamble =
         user_data.lines().map(str::trim).take_while(|line| matches!(*line, "" | "---") || line.starts_with('#'));
@@ -40,9 +40,9 @@ fn with_header_first(user_data: String) -> String {
     }
 }
 
-/// User data in the format of `base`, which does all that `base` does and then runs `join`.
-pub fn merge(base: Option<&str>, join: &str) -> Result<String, Problem> {
-    let Some(base) = base.map(text::tidy).map(with_header_first) else { return Ok(join.to_owned()) };
+/// Returns user data in the format of `base`, which does all that `base` does and then runs `join`.
+pub fn merge(base: Option<&str>, join: &str) -> Result<String> {
+    let Some(base) = base.map(text::normalize).map(with_header_first) else { return Ok(join.to_owned()) };
     match Format::of(&base) {
         Some(Format::Script) => {
             let mut both = Script::new();
@@ -52,16 +52,16 @@ pub fn merge(base: Option<&str>, join: &str) -> Result<String, Problem> {
         }
         Some(Format::CloudConfig) => cloud_config::merge(&base, join).map_err(invalid),
         Some(Format::Ignition) => ignition::merge(&base, join).map_err(invalid),
-        None => Err(invalid("starts with none of `#!` (a script), `#cloud-config` and `{` (an Ignition config)")),
+        None => Err(invalid(InvalidUserData::UnknownFormat)),
     }
 }
 
-/// Checks user data that is passed on unchanged. Formats that we do not know, such as MIME, are the image's business.
-pub fn check(user_data: &str) -> Result<(), Problem> {
+/// Validates user data that is passed on unchanged. A format that we do not know, such as MIME, is accepted.
+pub fn validate(user_data: &str) -> Result<()> {
     match Format::of(user_data) {
-        Some(Format::Ignition) => ignition::read(user_data).map(drop).map_err(invalid),
+        Some(Format::Ignition) => ignition::parse(user_data).map(drop).map_err(invalid),
         Some(Format::CloudConfig) if !user_data.starts_with("##") => {
-            cloud_config::read(user_data).map(drop).map_err(invalid)
+            cloud_config::parse(user_data).map(drop).map_err(invalid)
         }
         _ => Ok(()),
     }
@@ -90,9 +90,9 @@ mod tests {
                 "already has",
             ),
         ] {
-            let Problem { reason, message } = merge(Some(base), "true").unwrap_err();
+            let Error { kind, message } = merge(Some(base), "true").unwrap_err();
             assert!(
-                reason == "UserDataInvalid" && message.contains(expected) && !message.contains("hunter2"),
+                kind == ErrorKind::UserDataInvalid && message.contains(expected) && !message.contains("hunter2"),
                 "{message}"
             );
         }
@@ -108,7 +108,7 @@ mod tests {
         ] {
             let merged = merge(Some(base), "true").unwrap();
             assert!(
-                merged.starts_with("#cloud-config\n") && cloud_config::read(&merged).unwrap()["a"] == "b",
+                merged.starts_with("#cloud-config\n") && cloud_config::parse(&merged).unwrap()["a"] == "b",
                 "{merged}"
             );
         }
@@ -116,9 +116,9 @@ mod tests {
 
     #[test]
     fn user_data_that_joins_by_itself_may_have_any_format_but_not_a_broken_one() {
-        assert_eq!(check("Content-Type: multipart/mixed"), Ok(()));
-        assert_eq!(check(r#"{"ignition": {"version": "2.2.0"}}"#), Ok(()));
-        assert!(check("{").is_err() && check("#cloud-config\n[").is_err());
+        assert_eq!(validate("Content-Type: multipart/mixed"), Ok(()));
+        assert_eq!(validate(r#"{"ignition": {"version": "2.2.0"}}"#), Ok(()));
+        assert!(validate("{").is_err() && validate("#cloud-config\n[").is_err());
     }
 
     proptest! {

@@ -1,224 +1,167 @@
-//! Keeping a group at its size and template, by creating and deleting WorkerMachines and nothing else.
+//! Reconciles a NodeGroup: keeps it at its size and template, only by creating and deleting WorkerMachines.
+//!
+//! `snapshot` collects the facts, `plan` and `status` are pure, and this file applies the result.
 
-mod member;
+mod machine;
 mod plan;
+mod snapshot;
 mod status;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use jiff::Timestamp;
-use kube::{Resource, api::ListParams};
-use kubeocean_api::nodegroup::{
-    FINALIZER, GROUP_LABEL, LocalRef, NodeGroup, WorkerCluster, WorkerMachine,
-    group::Failure,
-    machine::{MachineSpec, Phase},
-};
-use kubeocean_runtime::{DeleteParams, Requeue, clock, fingerprint};
+use kube::Resource;
+use kubeocean_api::nodegroup::{FINALIZER, GROUP_LABEL, LocalRef, NodeGroup, WorkerMachine, machine::MachineSpec};
+use kubeocean_runtime::{DeleteParams, Requeue};
 use serde_json::json;
 
 use self::{
-    member::Member,
-    plan::{Cause, Plan},
+    plan::{Plan, RemovalReason},
+    snapshot::GroupSnapshot,
 };
 use crate::{
-    problem::{Problem, some_of},
-    provider,
-    recipe::{self, Recipe},
-    record::{self, READY, Record},
-    settings::{self, HealthRules, Settings},
-    state::{By, Controller, Link, cluster_not_found, phase},
-    worker::{Worker, tokens},
+    bootstrap::{self, BootstrapData},
+    condition::{READY, short_list},
+    error::{Error, ErrorKind, Result},
+    keys::{ClusterKey, GroupKey},
+    object::{self, ObjectExt},
+    random, settings,
+    state::Context,
+    worker::Worker,
 };
 
-/// For what no watch reports, such as Ironic coming back.
+/// A group with an error is retried on a timer, because no watch reports fixes such as Ironic coming back.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
-const LOOKUPS_AT_ONCE: usize = 8;
 
-struct Survey<'a> {
-    controller: &'a Controller,
-    group: &'a NodeGroup,
-    settings: Result<Settings, Problem>,
-    link: Link,
-    now: Timestamp,
-    machines: Vec<Arc<WorkerMachine>>,
-    members: Vec<Member>,
-    failure: Option<Failure>,
-}
-
-pub async fn reconcile(controller: &Controller, key: String) -> anyhow::Result<Requeue> {
-    let Some(group) = controller.groups.get(&key) else { return Ok(Requeue::ON_CHANGE) };
-    if !group.is_protected() {
-        record::protect(&controller.groups, &*group, !group.is_deleting()).await?;
+pub async fn reconcile(context: &Context, key: GroupKey) -> anyhow::Result<Requeue> {
+    let Some(group) = context.groups.get(&key) else { return Ok(Requeue::ON_CHANGE) };
+    if !group.has_finalizer() {
+        object::set_finalizer(context.groups.objects(), &*group, !group.is_deleting()).await?;
         return Ok(Requeue::ON_CHANGE);
     }
-    let Some(link) = controller.link_of(&*group, &group.spec.cluster_ref) else { return Ok(Requeue::ON_CHANGE) };
-    let mut survey = Survey {
-        controller,
-        group: &group,
-        settings: Settings::read(&group.spec),
-        link,
-        now: clock::now(),
-        machines: Vec::new(),
-        members: Vec::new(),
-        failure: None,
-    };
-    survey.take_in(controller.machines_by(&By::Group(&key)));
-    if group.is_deleting() && survey.machines.is_empty() {
-        survey.look_again().await?;
-        if survey.machines.is_empty() {
-            record::protect(&controller.groups, &*group, false).await?;
+    let Some(connection) = context.connection(&ClusterKey::of_group(&group)) else { return Ok(Requeue::ON_CHANGE) };
+    let mut snapshot = GroupSnapshot::from_caches(context, &group, connection);
+    if group.is_deleting() && snapshot.objects.is_empty() {
+        snapshot.list_machines().await?;
+        if snapshot.objects.is_empty() {
+            object::set_finalizer(context.groups.objects(), &*group, false).await?;
             return Ok(Requeue::ON_CHANGE);
         }
     }
 
-    let plan = survey.decide().await;
-    // Guarded by the group's version, so nothing is done for a spec that has changed meanwhile.
-    let status = status::status(&group, &survey.members, survey.failure.clone(), &plan, survey.now);
-    record::write_status(&controller.groups, &*group, group.status.as_ref(), &status).await?;
+    let plan = decide(context, &mut snapshot).await;
+    let machines = snapshot.machines();
+    let (status, text) = status::status(&group, &machines, snapshot.last_failure(&machines), &plan, snapshot.now);
+    // The status is written first. If the spec has changed meanwhile, that write conflicts and the plan is dropped.
+    object::write_status(&context.groups, &*group, group.status.as_ref(), &status, &text.to_string()).await?;
     match plan {
-        Ok(Plan::Create(count)) => survey.create(count).await?,
-        Ok(Plan::Remove(cause, names)) => survey.remove(cause, &names).await?,
+        Ok(Plan::Create(count)) => create_machines(context, &group, count).await?,
+        Ok(Plan::Remove(reason, names)) => delete_machines(context, &snapshot, reason, &names).await?,
         Ok(Plan::Wait(until)) => return Ok(Requeue::at(until)),
-        Ok(Plan::WithholdRepairs { .. }) => {}
+        Ok(Plan::StopRepairs { .. }) => {}
         Err(_) => return Ok(Requeue::after(RETRY_INTERVAL)),
     }
     Ok(Requeue::ON_CHANGE)
 }
 
-impl Survey<'_> {
-    fn take_in(&mut self, mut machines: Vec<Arc<WorkerMachine>>) {
-        let (group, now) = (self.group, self.now);
-        machines.sort_by(|one, other| one.name().cmp(other.name()));
-        let rules = self.settings.as_ref().map_or_else(|_| HealthRules::default(), |settings| settings.health.clone());
-        self.members =
-            machines.iter().map(|machine| Member::of(machine, group, &rules, self.link.as_deref().ok(), now)).collect();
-        // One that is still waiting for a host would join in a way that the cluster has given up.
-        if let Ok(cluster) = self.cluster() {
-            for (member, machine) in self.members.iter_mut().zip(&machines) {
-                member.is_outdated |= phase(machine) == Phase::Pending && machine.spec.join != cluster.spec.join;
-            }
-        }
-        self.machines = machines;
-        let previous = group.status.as_ref().and_then(|status| status.last_failure.as_ref());
-        let mut template_hash = fingerprint(json!(group.spec.template).to_string());
-        template_hash.truncate(16);
-        self.failure = plan::failure(previous, &self.members, group.spec.count.into(), &template_hash, now);
+/// Plans from the caches. If that plan changes anything, reads what it depends on from the API servers and plans again.
+async fn decide(context: &Context, snapshot: &mut GroupSnapshot<'_>) -> Result<Plan> {
+    let group = snapshot.group;
+    if group.is_deleting() {
+        let active = snapshot.machines().into_iter().filter(|machine| machine.is_active());
+        return Ok(Plan::Remove(RemovalReason::ScaleDown, active.map(|machine| machine.name).collect()));
     }
-
-    /// Reads the machines from the API server: the cache may lack one whose creation was never answered.
-    async fn look_again(&mut self) -> Result<(), Problem> {
-        let listed = self.controller.machines.objects().within(self.group.home()).list(&ListParams::default()).await?;
-        let machines = listed.into_iter().filter_map(WorkerMachine::read);
-        self.take_in(
-            machines.filter(|machine| machine.spec.group_ref.name == self.group.name()).map(Arc::new).collect(),
-        );
-        Ok(())
+    let (settings, worker) = (snapshot.settings.clone()?, snapshot.connection.clone()?);
+    if group.spec.paused {
+        return Ok(Plan::Wait(None));
     }
-
-    async fn decide(&mut self) -> Result<Plan, Problem> {
-        if self.group.is_deleting() {
-            let staying = self.members.iter().filter(|member| member.is_staying());
-            return Ok(Plan::Remove(Cause::ScaleDown, staying.map(|member| member.name.clone()).collect()));
-        }
-        let (settings, worker) = (self.settings.clone()?, self.link.clone()?);
-        if self.group.spec.paused {
-            return Ok(Plan::Wait(None));
-        }
-        let plan = |survey: &Self| plan::plan(&survey.members, &settings, survey.failure.as_ref(), survey.now);
-        if matches!(plan(self), Plan::Create(_) | Plan::Remove(..)) {
-            self.look_again().await?;
-        }
-        match plan(self) {
-            Plan::Remove(Cause::ScaleDown, _) => self.weigh(&worker).await?,
+    let mut plan = snapshot.plan(&settings);
+    if matches!(plan, Plan::Create(_) | Plan::Remove(..)) {
+        snapshot.list_machines().await?;
+        match snapshot.plan(&settings) {
+            Plan::Remove(RemovalReason::ScaleDown, _) => snapshot.list_workloads(&worker).await?,
             // The last probe may be seconds old, and an outage looks like unhealthy nodes.
-            Plan::Remove(..) => worker.confirm_reachable().await?,
+            Plan::Remove(..) => worker.nodes.check_reachable().await?,
             _ => {}
         }
-        let plan = plan(self);
-        if plan.needs_new_machines() || !matches!(plan, Plan::Remove(..)) && !self.was_ready() {
-            self.check_supply(&worker).await?;
-        }
-        Ok(plan)
+        plan = snapshot.plan(&settings);
     }
+    // A group that is not Ready is validated too, so that its condition names a bad Secret before it needs a machine.
+    if plan.needs_new_machines() || !matches!(plan, Plan::Remove(..)) && !is_reported_ready(group) {
+        validate_for_new_machines(context, group, &worker).await?;
+    }
+    Ok(plan)
+}
 
-    fn was_ready(&self) -> bool {
-        let mut conditions = self.group.status.iter().flat_map(|status| &status.conditions);
-        conditions.any(|one| {
-            one.type_ == READY && one.status == "True" && one.observed_generation == self.group.metadata.generation
-        })
-    }
+/// Returns true if the stored status says that the current spec is Ready.
+fn is_reported_ready(group: &NodeGroup) -> bool {
+    let mut conditions = group.status.iter().flat_map(|status| &status.conditions);
+    conditions.any(|condition| {
+        condition.type_ == READY
+            && condition.status == "True"
+            && condition.observed_generation == group.metadata.generation
+    })
+}
 
-    async fn weigh(&mut self, worker: &Worker) -> Result<(), Problem> {
-        let lookups = self.members.iter_mut().filter(|member| member.is_staying()).map(async |member| {
-            if let Some(node) = &member.node_name {
-                member.load = worker.load_of(node).await?;
-            }
-            Ok(())
-        });
-        stream::iter(lookups).buffer_unordered(LOOKUPS_AT_ONCE).try_collect().await
+/// Checks that a new machine could be provisioned, and released again.
+async fn validate_for_new_machines(context: &Context, group: &NodeGroup, worker: &Worker) -> Result<()> {
+    let cluster = context.cluster(&ClusterKey::of_group(group))?;
+    if cluster.is_deleting() {
+        let message = format!("the WorkerCluster {} is being deleted", cluster.name());
+        return Err(Error::new(ErrorKind::ClusterDeleting, message));
     }
+    let (secrets, template) = (context.secrets_of(group), &group.spec.template);
+    let bootstrap = BootstrapData::load(&secrets, &cluster.spec.join, template).await?;
+    let provider = context.provider_of(group)?;
+    provider.validate(template, bootstrap.base_user_data.as_deref()).await?;
+    if provider.needs_reset_script() {
+        bootstrap::reset_script(&secrets, &cluster.spec.join).await?;
+    }
+    if bootstrap.needs_token() {
+        settings::token_ttl(&cluster.spec)?;
+        worker.endpoint(&cluster).await?;
+    }
+    Ok(())
+}
 
-    fn cluster(&self) -> Result<Arc<WorkerCluster>, Problem> {
-        let cluster = &self.group.spec.cluster_ref;
-        self.controller.clusters.get(&self.group.sibling(&cluster.name)).ok_or_else(|| cluster_not_found(cluster))
+async fn create_machines(context: &Context, group: &NodeGroup, count: usize) -> anyhow::Result<()> {
+    let spec = MachineSpec {
+        group_ref: LocalRef { name: group.name().to_owned() },
+        cluster_ref: group.spec.cluster_ref.clone(),
+        join: context.cluster(&ClusterKey::of_group(group))?.spec.join.clone(),
+        template: group.spec.template.clone(),
+    };
+    let why = format!("the NodeGroup {} has too few up-to-date machines", GroupKey::of(group));
+    let objects = context.machines.objects().within(group.namespace_str()).because(&why);
+    let mut names = Vec::new();
+    for _ in 0..count {
+        // The name is random, because the certificates of an earlier machine with the same name might still be valid.
+        let name = format!("{}-{}", group.name(), random::string(5)?);
+        let mut machine = WorkerMachine::new(&name, spec.clone());
+        machine.metadata.labels = Some([(GROUP_LABEL.to_owned(), group.name().to_owned())].into());
+        machine.metadata.finalizers = Some(vec![FINALIZER.to_owned()]);
+        let created = context.machines.write_through(objects.create(&json!(machine))).await;
+        created.inspect_err(|error| context.events.warning(group.object_ref(&()), "CreateFailed", &error.message))?;
+        names.push(name);
     }
+    context.events.normal(group.object_ref(&()), "Created", &format!("created {}", short_list(&names)));
+    Ok(())
+}
 
-    /// Whether a new machine could be made, and released again.
-    async fn check_supply(&self, worker: &Worker) -> Result<(), Problem> {
-        let (cluster, secrets, template) =
-            (self.cluster()?, self.controller.secrets_of(self.group), &self.group.spec.template);
-        if cluster.is_deleting() {
-            return Err(Problem::new(
-                "ClusterDeleting",
-                format!("the WorkerCluster {} is being deleted", cluster.name()),
-            ));
-        }
-        let recipe = Recipe::load(&secrets, &cluster.spec.join, template).await?;
-        let provider = provider::open(self.controller, self.group).await?;
-        provider.check(template, recipe.base.as_deref()).await?;
-        if provider.needs_reset() {
-            recipe::reset_script(&secrets, &cluster.spec.join).await?;
-        }
-        if recipe.needs_invitation() {
-            settings::token_ttl(&cluster.spec)?;
-            worker.endpoint(&cluster).await?;
-        }
-        Ok(())
+async fn delete_machines(
+    context: &Context,
+    snapshot: &GroupSnapshot<'_>,
+    reason: RemovalReason,
+    names: &[String],
+) -> anyhow::Result<()> {
+    let (group, reason) = (snapshot.group, format!("{reason:?}"));
+    let why = format!("{reason} in the NodeGroup {}", GroupKey::of(group));
+    let objects = context.machines.objects().within(group.namespace_str()).because(&why);
+    for machine in snapshot.objects.iter().filter(|machine| names.iter().any(|name| name == machine.name())) {
+        context
+            .machines
+            .write_through(objects.delete(machine.name(), machine.uid_str(), DeleteParams::default()))
+            .await?;
+        context.events.normal(group.object_ref(&()), &reason, &format!("removing {}", machine.name()));
     }
-
-    async fn create(&self, count: usize) -> anyhow::Result<()> {
-        let (group, machines) = (self.group, &self.controller.machines);
-        let spec = MachineSpec {
-            group_ref: LocalRef { name: group.name().to_owned() },
-            cluster_ref: group.spec.cluster_ref.clone(),
-            join: self.cluster()?.spec.join.clone(),
-            template: group.spec.template.clone(),
-        };
-        let mut names = Vec::new();
-        for _ in 0..count {
-            // Never an earlier machine's name, whose certificates may still be valid.
-            let name = format!("{}-{}", group.name(), tokens::random_word(5)?);
-            let metadata = json!({ "name": name, "labels": { GROUP_LABEL: group.name() }, "finalizers": [FINALIZER] });
-            let machine = json!({ "metadata": metadata, "spec": spec });
-            let created = machines.write_through(machines.objects().within(group.home()).create(&machine)).await;
-            created.inspect_err(|error| {
-                self.controller.events.warning(group.object_ref(&()), "CreateFailed", &error.message)
-            })?;
-            names.push(name);
-        }
-        self.controller.events.normal(group.object_ref(&()), "Created", &format!("created {}", some_of(&names)));
-        Ok(())
-    }
-
-    async fn remove(&self, cause: Cause, names: &[String]) -> anyhow::Result<()> {
-        let machines = &self.controller.machines;
-        let objects = machines.objects().within(self.group.home());
-        for machine in self.machines.iter().filter(|machine| names.iter().any(|name| name == machine.name())) {
-            machines.write_through(objects.delete(machine.name(), machine.id(), DeleteParams::default())).await?;
-            let message = format!("removing {}", machine.name());
-            self.controller.events.normal(self.group.object_ref(&()), &format!("{cause:?}"), &message);
-        }
-        Ok(())
-    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! What a group's status says. No I/O and no clock.
+//! Computes a NodeGroup's status. No I/O and no clock.
 
 use jiff::Timestamp;
 use kubeocean_api::{
@@ -10,101 +10,113 @@ use kubeocean_api::{
 };
 
 use super::{
-    member::{Life, Member},
+    machine::{MachineHealth, MachineSnapshot},
     plan::{Plan, retry_time},
 };
 use crate::{
-    problem::{Problem, some_of},
-    record::READY,
+    condition::{ConditionText, READY, short_list},
+    error::Result,
+    object::ObjectExt,
 };
 
-/// What a machine says when nothing is wrong.
-const ORDINARY: [&str; 4] = ["Provisioning", "Joining", "Draining", "Releasing"];
-
-/// `plan` is the step that the group takes, or why it can take none.
-pub fn status(
-    group: &NodeGroup,
-    members: &[Member],
-    failure: Option<Failure>,
-    plan: &Result<Plan, Problem>,
-    now: Timestamp,
-) -> GroupStatus {
-    let count = |test: fn(&Member) -> bool| {
-        members.iter().filter(|member| member.is_staying() && test(member)).count().try_into().unwrap_or(u16::MAX)
-    };
-    let (is_ready, Problem { reason, message }) = summary(group, members, failure.as_ref(), plan);
-    let previous = group.status.as_ref().map_or(&[][..], |status| &status.conditions);
-    let mut conditions = Conditions::after(previous, group.metadata.generation, now);
-    conditions.set(READY, is_ready, &reason, &message);
-    GroupStatus {
-        observed_generation: group.metadata.generation,
-        machines: count(|_| true),
-        joined: count(|member| member.has_joined),
-        ready: count(Member::is_ready),
-        up_to_date: count(|member| !member.is_outdated),
-        last_failure: failure,
-        conditions: conditions.finish(),
-    }
+/// How much a machine that is not Ready deserves to be named in its group's condition, most first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Severity {
+    Fault,
+    Progress,
 }
 
-fn summary(
+/// `plan` is the step that the group takes, or the reason why it can take none. Also returns the `Ready` condition's text.
+pub fn status(
     group: &NodeGroup,
-    members: &[Member],
-    failure: Option<&Failure>,
-    plan: &Result<Plan, Problem>,
-) -> (bool, Problem) {
-    let named = |test: &dyn Fn(&Member) -> bool| -> Vec<_> {
-        members.iter().filter(|member| test(member)).map(|member| member.name.clone()).collect()
+    machines: &[MachineSnapshot],
+    failure: Option<Failure>,
+    plan: &Result<Plan>,
+    now: Timestamp,
+) -> (GroupStatus, ConditionText) {
+    let count = |test: fn(&MachineSnapshot) -> bool| {
+        machines.iter().filter(|machine| machine.is_active() && test(machine)).count().try_into().unwrap_or(u16::MAX)
     };
-    let (quarantined, outdated) =
-        (named(&|member| member.life == Life::Quarantined), named(&|member| member.is_staying() && member.is_outdated));
-    let good = named(&|member| member.is_ready() && !member.is_outdated).len();
+    let (is_ready, text) = ready_condition(group, machines, failure.as_ref(), plan);
+    let previous = group.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let mut conditions = Conditions::after(previous, group.metadata.generation, now);
+    conditions.set(READY, is_ready, &text.reason, &text.message);
+    let status = GroupStatus {
+        observed_generation: group.metadata.generation,
+        machines: count(|_| true),
+        joined: count(|machine| machine.has_joined),
+        ready: count(MachineSnapshot::is_ready),
+        up_to_date: count(|machine| !machine.is_outdated),
+        last_failure: failure,
+        conditions: conditions.finish(),
+    };
+    (status, text)
+}
+
+fn ready_condition(
+    group: &NodeGroup,
+    machines: &[MachineSnapshot],
+    failure: Option<&Failure>,
+    plan: &Result<Plan>,
+) -> (bool, ConditionText) {
+    let plan = match plan {
+        Err(error) => return (false, error.into()),
+        Ok(_) if group.is_deleting() => return (false, deleting(machines)),
+        Ok(plan) => plan,
+    };
+    let names = |test: fn(&MachineSnapshot) -> bool| -> Vec<_> {
+        machines.iter().filter(|machine| test(machine)).map(|machine| machine.name.clone()).collect()
+    };
+    let (quarantined, held) =
+        (names(|machine| machine.health == MachineHealth::Quarantined), names(|machine| machine.is_held));
+    let has_outdated = machines.iter().any(|machine| machine.is_active() && machine.is_outdated);
+    let has_failed = machines.iter().any(|machine| machine.health == MachineHealth::Failed);
+    let good = machines.iter().filter(|machine| machine.is_ready() && !machine.is_outdated).count();
     let wanted = usize::from(group.spec.count);
-    let is_settled = good == wanted && good + quarantined.len() == members.len();
+    let is_settled = good == wanted && good + quarantined.len() == machines.len();
 
-    let complaints = members.iter().filter_map(|member| {
-        let complaint = member.complaint.as_ref()?;
-        let rank = (member.life == Life::Quarantined, ORDINARY.contains(&complaint.reason.as_str()));
-        Some((rank, Problem::new(&complaint.reason, format!("{}: {}", member.name, complaint.message))))
-    });
-    let worst = complaints.min_by_key(|(rank, _)| *rank);
-
-    let problem = match (plan, failure, worst) {
-        (Err(problem), ..) => return (false, problem.clone()),
-        _ if group.metadata.deletion_timestamp.is_some() => {
-            let left = members
-                .iter()
-                .find_map(|member| Some(format!("; {}: {}", member.name, member.complaint.as_ref()?.message)));
-            return (
-                false,
-                Problem::new("Deleting", format!("machines left: {}{}", members.len(), left.unwrap_or_default())),
-            );
+    let text = match (plan, failure, worst_machine(machines)) {
+        _ if group.spec.paused => ConditionText::new("Paused", "spec.paused is set"),
+        _ if is_settled && quarantined.is_empty() => ConditionText::new("Ready", ""),
+        _ if is_settled => {
+            ConditionText::new("HostsQuarantined", format!("cannot release {}", short_list(&quarantined)))
         }
-        _ if group.spec.paused => Problem::new("Paused", "spec.paused is set"),
-        _ if is_settled && quarantined.is_empty() => Problem::new("Ready", ""),
-        _ if is_settled => Problem::new("HostsQuarantined", format!("cannot release {}", some_of(&quarantined))),
-        (Ok(Plan::WithholdRepairs { unhealthy }), ..) => {
-            Problem::new("RepairStopped", format!("{unhealthy} machines are unhealthy, more than repair.maxUnhealthy"))
-        }
-        (.., Some(((false, false), problem)))
-            if failure.is_none() || !members.iter().any(|member| member.life == Life::Failed) =>
-        {
-            problem
-        }
-        (_, Some(failure), _) => Problem::new(
-            if outdated.is_empty() { "MachineFailed" } else { "RolloutHalted" },
+        (Plan::StopRepairs { unhealthy }, ..) => ConditionText::new(
+            "RepairStopped",
+            format!("{unhealthy} machines are unhealthy, more than repair.maxUnhealthy"),
+        ),
+        (.., Some((Severity::Fault, text))) if failure.is_none() || !has_failed => text,
+        (_, Some(failure), _) => ConditionText::new(
+            if has_outdated { "RolloutHalted" } else { "MachineFailed" },
             format!("{}: {}; the next try is at {:.0}", failure.machine, failure.message, retry_time(failure)),
         ),
-        (.., Some(((false, _), problem))) => problem,
-        (Ok(Plan::Wait(_)), ..) if members.iter().any(|member| member.is_held) => {
-            Problem::new("Held", format!("on hold: {}", some_of(&named(&|member| member.is_held))))
+        (.., Some((_, text))) => text,
+        (Plan::Wait(_), ..) if !held.is_empty() => {
+            ConditionText::new("Held", format!("on hold: {}", short_list(&held)))
         }
-        _ => Problem::new(
-            if outdated.is_empty() { "Scaling" } else { "RollingOut" },
+        _ => ConditionText::new(
+            if has_outdated { "RollingOut" } else { "Scaling" },
             format!("{good} of {wanted} are Ready and up to date"),
         ),
     };
-    (is_settled, problem)
+    (is_settled, text)
+}
+
+fn deleting(machines: &[MachineSnapshot]) -> ConditionText {
+    let example = machines
+        .iter()
+        .find_map(|machine| Some(format!("; {}: {}", machine.name, machine.not_ready.as_ref()?.message)));
+    ConditionText::new("Deleting", format!("machines left: {}{}", machines.len(), example.unwrap_or_default()))
+}
+
+/// Returns the condition of the machine that most needs attention. The group goes on without quarantined ones.
+fn worst_machine(machines: &[MachineSnapshot]) -> Option<(Severity, ConditionText)> {
+    let texts = machines.iter().filter(|machine| machine.health != MachineHealth::Quarantined).filter_map(|machine| {
+        let text = machine.not_ready.as_ref()?;
+        let severity = if text.activity().is_some() { Severity::Progress } else { Severity::Fault };
+        Some((severity, ConditionText::new(&text.reason, format!("{}: {}", machine.name, text.message))))
+    });
+    texts.min_by_key(|(severity, _)| *severity)
 }
 
 #[cfg(test)]
@@ -116,14 +128,16 @@ mod tests {
 
     #[test]
     fn the_condition_names_the_worst_thing_that_the_group_waits_for() {
-        let member = |life, reason: &str| Member {
-            life,
-            complaint: (!reason.is_empty()).then(|| Problem::new(reason, "why")),
-            ..Member::default()
+        let machine = |health, reason: &str| MachineSnapshot {
+            health,
+            not_ready: (!reason.is_empty()).then(|| ConditionText::new(reason, "why")),
+            ..MachineSnapshot::default()
         };
-        let (ready, joining) = (member(Life::Ready, ""), member(Life::Joining, "Joining"));
-        let (old, quarantined) =
-            (Member { is_outdated: true, ..ready.clone() }, member(Life::Quarantined, "ResetFailed"));
+        let (ready, joining) = (machine(MachineHealth::Ready, ""), machine(MachineHealth::Joining, "Joining"));
+        let (old, quarantined) = (
+            MachineSnapshot { is_outdated: true, ..ready.clone() },
+            machine(MachineHealth::Quarantined, "ResetFailed"),
+        );
         let failure = Failure {
             machine: "a".into(),
             message: String::new(),
@@ -132,19 +146,19 @@ mod tests {
             template_hash: String::new(),
         };
         let group = NodeGroup::new("g", GroupSpec { count: 1, ..GroupSpec::default() });
-        for (members, failure, expected) in [
+        for (machines, failure, expected) in [
             (vec![ready.clone()], None, (true, "Ready")),
             (vec![ready.clone(), quarantined.clone()], None, (true, "HostsQuarantined")),
             (vec![], None, (false, "Scaling")),
             (vec![quarantined, joining.clone()], None, (false, "Joining")),
-            (vec![joining.clone(), member(Life::Joining, "PoolExhausted")], None, (false, "PoolExhausted")),
-            (vec![ready, member(Life::Leaving, "DrainBlocked")], None, (false, "DrainBlocked")),
-            (vec![member(Life::Failed, "JoinFailed")], Some(&failure), (false, "MachineFailed")),
+            (vec![joining.clone(), machine(MachineHealth::Joining, "PoolExhausted")], None, (false, "PoolExhausted")),
+            (vec![ready, machine(MachineHealth::Deleting, "DrainBlocked")], None, (false, "DrainBlocked")),
+            (vec![machine(MachineHealth::Failed, "JoinFailed")], Some(&failure), (false, "MachineFailed")),
             (vec![old.clone(), joining], Some(&failure), (false, "RolloutHalted")),
-            (vec![Member { is_held: true, ..old }], None, (false, "Held")),
+            (vec![MachineSnapshot { is_held: true, ..old }], None, (false, "Held")),
         ] {
-            let (is_ready, problem) = summary(&group, &members, failure, &Ok(Plan::Wait(None)));
-            assert_eq!((is_ready, problem.reason.as_str()), expected);
+            let (is_ready, text) = ready_condition(&group, &machines, failure, &Ok(Plan::Wait(None)));
+            assert_eq!((is_ready, text.reason.as_str()), expected);
         }
     }
 }

@@ -1,41 +1,43 @@
-//! Where a joining machine waits.
+//! Finds the stage at which a joining machine waits, for `status.waitingFor`. No I/O.
 
 use std::sync::Arc;
 
 use kubeocean_api::nodegroup::machine::{MachineStatus, Stage};
 
+use super::progress::WaitReason;
 use crate::{
-    certificates::{
-        request::{Purpose, Request, State},
-        verdict::{Asker, asker},
-    },
-    problem::Problem,
+    condition::Activity,
+    worker::csrs::{Csr, CsrState, Requester, Signer},
 };
 
-/// The first step that has not happened, and what to look at. `requests` are oldest first.
-pub fn of(status: &MachineStatus, has_node: bool, requests: &[Arc<Request>]) -> (Stage, Problem) {
-    let own = if status.token_id.is_some() { Asker::Token } else { Asker::Other };
-    let mut first =
-        requests.iter().filter(|request| request.purpose == Purpose::Client && asker(request, status) == Some(own));
-    let request = first.clone().find(|request| request.state == State::Issued).or(first.next_back());
-    let joining = |stage, message: String| (stage, Problem::new("Joining", message));
-    match request.map(|request| (&request.name, &request.state)) {
-        _ if has_node => joining(Stage::Ready, "the node has registered, but is not Ready".into()),
-        Some((_, State::Issued)) => {
-            joining(Stage::Node, "the kubelet has its certificate, but has registered no Node".into())
-        }
-        Some((name, State::Pending)) => joining(Stage::Certificate, format!("the request {name} is not approved")),
-        Some((name, State::Approved)) => {
-            joining(Stage::Certificate, format!("the cluster has not signed the request {name}"))
-        }
-        Some((_, State::Refused(why))) => {
-            (Stage::Certificate, Problem::new("CertificateDenied", format!("the kubelet's request was denied: {why}")))
-        }
-        None if status.provision_time.is_some() => {
-            joining(Stage::TokenUse, "no kubelet has asked for a certificate".into())
-        }
-        None => joining(Stage::Provider, "the provider has not finished".into()),
+/// Returns the first stage of the join that is not complete, and what it waits for. `csrs` must be oldest first.
+pub fn current(status: &MachineStatus, has_node: bool, csrs: &[Arc<Csr>]) -> (Stage, WaitReason) {
+    let joining = |stage, message: &str| (stage, WaitReason::InProgress(Activity::Joining, message.to_owned()));
+    if has_node {
+        return joining(Stage::Ready, "the node has registered, but is not Ready");
     }
+    let Some(Csr { name, state, .. }) = bootstrap_csr(status, csrs) else {
+        return match status.provision_time {
+            Some(_) => joining(Stage::TokenUse, "no kubelet has asked for a certificate"),
+            None => joining(Stage::Provider, "the provider has not finished"),
+        };
+    };
+    match state {
+        CsrState::Issued => joining(Stage::Node, "the kubelet has its certificate, but has registered no Node"),
+        CsrState::Pending => joining(Stage::Certificate, &format!("the request {name} is not approved")),
+        CsrState::Approved => joining(Stage::Certificate, &format!("the cluster has not signed the request {name}")),
+        CsrState::Denied(cause) => {
+            (Stage::Certificate, WaitReason::CertificateDenied(format!("the kubelet's request was denied: {cause}")))
+        }
+    }
+}
+
+/// Returns the request for the kubelet's first client certificate: the one that was issued, or else the newest.
+fn bootstrap_csr<'a>(status: &MachineStatus, csrs: &'a [Arc<Csr>]) -> Option<&'a Csr> {
+    let requester = if status.token_id.is_some() { Requester::BootstrapToken } else { Requester::Other };
+    let mut own =
+        csrs.iter().filter(|csr| csr.signer == Signer::KubeletClient && csr.requester(status) == Some(requester));
+    own.clone().find(|csr| csr.state == CsrState::Issued).or(own.next_back()).map(Arc::as_ref)
 }
 
 #[cfg(test)]
@@ -47,13 +49,13 @@ mod tests {
 
     #[test]
     fn the_furthest_evidence_names_the_stage() {
-        let denied = || State::Refused("no".into());
+        let denied = || CsrState::Denied("no".into());
         for (is_provisioned, states, has_node, expected) in [
             (false, vec![], false, Stage::Provider),
             (true, vec![], false, Stage::TokenUse),
-            (false, vec![State::Pending], false, Stage::Certificate),
+            (false, vec![CsrState::Pending], false, Stage::Certificate),
             (true, vec![denied()], false, Stage::Certificate),
-            (true, vec![State::Issued, denied()], false, Stage::Node),
+            (true, vec![CsrState::Issued, denied()], false, Stage::Node),
             (false, vec![], true, Stage::Ready),
         ] {
             let status = MachineStatus {
@@ -62,17 +64,17 @@ mod tests {
                 provision_time: is_provisioned.then_some(Time(Timestamp::UNIX_EPOCH)),
                 ..MachineStatus::default()
             };
-            let request = |state| Request {
+            let csr = |state| Csr {
                 name: "r".into(),
-                version: None,
+                resource_version: None,
                 created: Timestamp::UNIX_EPOCH,
                 user: "system:bootstrap:aaaaaa".into(),
-                purpose: Purpose::Client,
+                signer: Signer::KubeletClient,
                 state,
-                asked: Err("unread"),
+                identity: Ok(Default::default()),
             };
-            let requests: Vec<_> = states.into_iter().map(request).map(Arc::new).collect();
-            assert_eq!(of(&status, has_node, &requests).0, expected);
+            let csrs: Vec<_> = states.into_iter().map(csr).map(Arc::new).collect();
+            assert_eq!(current(&status, has_node, &csrs).0, expected);
         }
     }
 }

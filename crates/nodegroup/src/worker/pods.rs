@@ -1,4 +1,4 @@
-//! A node's pods, and emptying the node of them.
+//! Lists and evicts the pods on a node.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use kube::{
-    ResourceExt,
+    Client, ResourceExt,
     api::{ListParams, PostParams},
     core::Request,
 };
@@ -14,80 +14,71 @@ use kubeocean_api::keys::label;
 use kubeocean_runtime::{Object, Objects, cache, objects::describe};
 use serde_json::{Value, json};
 
-use super::{Worker, node::Node};
-use crate::problem::{Problem, some_of};
+use super::nodes::Node;
+use crate::error::Result;
 
-const EVICTIONS_AT_ONCE: usize = 8;
-const EVICTION_DEADLINE: Duration = Duration::from_secs(30);
+const CONCURRENT_EVICTIONS: usize = 8;
+const EVICTION_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What a node would lose, from least to most.
+/// What runs on a node, ordered by how much it costs to remove the node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Load {
+pub enum Workloads {
     #[default]
-    Empty,
+    None,
     OnlyLeased,
+    /// At least one pod belongs to the cluster's owner.
     Owned,
 }
 
 #[derive(Debug, PartialEq)]
-enum Duty {
+pub enum DrainState {
+    Done,
+    /// These pods have been evicted, and have not stopped yet.
+    Terminating(Vec<String>),
+    /// These pods could not be evicted. Each entry also says why.
+    Blocked(Vec<String>),
+}
+
+#[derive(Debug, PartialEq)]
+enum DrainAction {
     Evict,
-    Await,
-    Nothing,
+    Wait,
+    Skip,
 }
 
-/// DaemonSet and mirror pods belong to the node, and go with it.
-fn is_workload(pod: &Object) -> bool {
-    let is_daemon =
-        pod.owner_references().iter().any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet");
-    let is_finished = ["Succeeded", "Failed"].iter().any(|phase| pod.data["status"]["phase"] == *phase);
-    !is_daemon && !is_finished && !pod.annotations().contains_key("kubernetes.io/config.mirror")
-}
+pub struct Pods(Client);
 
-fn duty(pod: &Object, node: &Node, now: Timestamp) -> Duty {
-    match &pod.metadata.deletion_timestamp {
-        _ if !is_workload(pod) => Duty::Nothing,
-        None => Duty::Evict,
-        // A broken node gets the pod's grace period to stop it, and a silent one cannot hear of it.
-        Some(end_of_grace) if node.is_silent() || !node.is_ready() && end_of_grace.0 < now => Duty::Nothing,
-        Some(_) => Duty::Await,
-    }
-}
-
-fn load(pods: &[Object]) -> Load {
-    let load =
-        |pod: &Object| if pod.labels().contains_key(label::BINDING_UID) { Load::OnlyLeased } else { Load::Owned };
-    pods.iter().filter(|pod| is_workload(pod)).map(load).max().unwrap_or_default()
-}
-
-impl Worker {
-    async fn pods_on(&self, node: &str) -> Result<Vec<Object>, Problem> {
-        let selection = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        Ok(Objects::of::<v1::Pod>(&self.client).list(&selection).await?)
+impl Pods {
+    pub fn new(client: &Client) -> Self {
+        Self(client.clone())
     }
 
-    pub async fn load_of(&self, node: &str) -> Result<Load, Problem> {
-        Ok(load(&self.pods_on(node).await?))
+    pub async fn workloads_on(&self, node: &str) -> Result<Workloads> {
+        Ok(workloads(&self.list_on(node).await?))
     }
 
-    /// Evicts what it can. Succeeds once nothing is left to wait for.
-    pub async fn drain(&self, node: &Node, now: Timestamp) -> Result<(), Problem> {
-        let pods = self.pods_on(&node.name).await?;
-        let with = |wanted| pods.iter().filter(move |pod| duty(pod, node, now) == wanted);
-        let evictions = stream::iter(with(Duty::Evict)).map(|pod| self.evict(pod)).buffered(EVICTIONS_AT_ONCE);
-        let refusals: Vec<_> = evictions.collect::<Vec<_>>().await.into_iter().filter_map(Result::err).collect();
-        let left: Vec<_> = with(Duty::Evict).chain(with(Duty::Await)).map(|pod| cache::key(&pod.metadata)).collect();
+    /// Evicts the node's pods as far as their disruption budgets allow, and returns what is left.
+    pub async fn drain(&self, node: &Node, now: Timestamp) -> Result<DrainState> {
+        let pods = self.list_on(&node.name).await?;
+        let with = |action| pods.iter().filter(move |pod| drain_action(pod, node, now) == action);
+        let evictions: Vec<_> = with(DrainAction::Evict).map(|pod| self.evict(pod, node)).collect();
+        let results: Vec<_> = stream::iter(evictions).buffered(CONCURRENT_EVICTIONS).collect().await;
+        let refusals: Vec<_> = results.into_iter().filter_map(Result::err).collect();
         if !refusals.is_empty() {
-            Err(Problem::new("DrainBlocked", format!("cannot evict {}", some_of(&refusals))))
-        } else if !left.is_empty() {
-            Err(Problem::new("Draining", format!("waiting for pods to stop: {}", some_of(&left))))
-        } else {
-            Ok(())
+            return Ok(DrainState::Blocked(refusals));
         }
+        let left: Vec<_> =
+            with(DrainAction::Evict).chain(with(DrainAction::Wait)).map(|pod| cache::key(&pod.metadata)).collect();
+        Ok(if left.is_empty() { DrainState::Done } else { DrainState::Terminating(left) })
     }
 
-    /// Not through `Objects`, since only a refusal's details name the disruption budget.
-    async fn evict(&self, pod: &Object) -> Result<(), String> {
+    async fn list_on(&self, node: &str) -> Result<Vec<Object>> {
+        let selector = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        Ok(Objects::of::<v1::Pod>(&self.0).list(&selector).await?)
+    }
+
+    /// This bypasses `Objects`, whose errors lack the details that name the blocking disruption budget.
+    async fn evict(&self, pod: &Object, node: &Node) -> Result<(), String> {
         let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
         let eviction = json!({
             "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "namespace": namespace, "name": name },
@@ -96,9 +87,16 @@ impl Worker {
         let request = Request::new(format!("/api/v1/namespaces/{namespace}/pods"));
         let request =
             request.create_subresource("eviction", &name, &PostParams::default(), eviction.to_string().into());
-        let call = async { self.client.request::<Value>(request.map_err(kube::Error::BuildRequest)?).await };
-        let why = match tokio::time::timeout(EVICTION_DEADLINE, call).await {
-            Ok(Ok(_)) => return Ok(()),
+        let call = async { self.0.request::<Value>(request.map_err(kube::Error::BuildRequest)?).await };
+        let cause = match tokio::time::timeout(EVICTION_TIMEOUT, call).await {
+            Ok(Ok(_)) => {
+                // The same fields as in the line that `Objects` logs for a write.
+                let (object, reason) =
+                    (format!("{namespace}/{name}/eviction"), format!("draining the node {}", node.name));
+                tracing::info!(verb = "create", resource = "pods", object, reason, "wrote");
+                return Ok(());
+            }
+            // The pod is gone, or another pod has taken its name.
             Ok(Err(kube::Error::Api(status))) if [404, 409].contains(&status.code) => return Ok(()),
             Ok(Err(kube::Error::Api(status))) => {
                 let cause = status.details.as_ref().and_then(|details| details.causes.first());
@@ -107,8 +105,35 @@ impl Worker {
             Ok(Err(error)) => describe(&error),
             Err(_) => "no answer".to_owned(),
         };
-        Err(format!("{namespace}/{name} ({why})"))
+        Err(format!("{namespace}/{name} ({cause})"))
     }
+}
+
+/// Finished pods, DaemonSet pods and mirror pods are not workloads: removing their node loses nothing.
+fn is_workload(pod: &Object) -> bool {
+    let is_daemon =
+        pod.owner_references().iter().any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet");
+    let is_finished = ["Succeeded", "Failed"].iter().any(|phase| pod.data["status"]["phase"] == *phase);
+    !is_daemon && !is_finished && !pod.annotations().contains_key("kubernetes.io/config.mirror")
+}
+
+fn drain_action(pod: &Object, node: &Node, now: Timestamp) -> DrainAction {
+    if !is_workload(pod) {
+        return DrainAction::Skip;
+    }
+    match &pod.metadata.deletion_timestamp {
+        None => DrainAction::Evict,
+        // An unreachable node never learns of the eviction. A NotReady one gets the pod's grace period to stop it.
+        Some(end_of_grace) if node.is_unreachable() || !node.is_ready() && end_of_grace.0 < now => DrainAction::Skip,
+        Some(_) => DrainAction::Wait,
+    }
+}
+
+fn workloads(pods: &[Object]) -> Workloads {
+    let classify = |pod: &Object| {
+        if pod.labels().contains_key(label::BINDING_UID) { Workloads::OnlyLeased } else { Workloads::Owned }
+    };
+    pods.iter().filter(|pod| is_workload(pod)).map(classify).max().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -126,29 +151,33 @@ mod tests {
     #[test]
     fn a_drain_evicts_workloads_and_waits_only_where_a_kubelet_can_answer() {
         let now = Timestamp::from_second(100).unwrap();
-        let ending = |second| json!({ "deletionTimestamp": Timestamp::from_second(second).unwrap() });
+        let terminating = |second| json!({ "deletionTimestamp": Timestamp::from_second(second).unwrap() });
         for (metadata, phase, ready, expected) in [
-            (json!({}), "Running", "True", Duty::Evict),
-            (owned_by("ReplicaSet"), "Pending", "True", Duty::Evict),
-            (json!({}), "Running", "Unknown", Duty::Evict),
-            (owned_by("DaemonSet"), "Running", "True", Duty::Nothing),
-            (json!({ "annotations": { "kubernetes.io/config.mirror": "a" } }), "Running", "True", Duty::Nothing),
-            (json!({}), "Succeeded", "True", Duty::Nothing),
-            (ending(50), "Running", "True", Duty::Await),
-            (ending(150), "Running", "False", Duty::Await),
-            (ending(50), "Running", "False", Duty::Nothing),
-            (ending(150), "Running", "Unknown", Duty::Nothing),
+            (json!({}), "Running", "True", DrainAction::Evict),
+            (owned_by("ReplicaSet"), "Pterminating", "True", DrainAction::Evict),
+            (json!({}), "Running", "Unknown", DrainAction::Evict),
+            (owned_by("DaemonSet"), "Running", "True", DrainAction::Skip),
+            (json!({ "annotations": { "kubernetes.io/config.mirror": "a" } }), "Running", "True", DrainAction::Skip),
+            (json!({}), "Succeeded", "True", DrainAction::Skip),
+            (terminating(50), "Running", "True", DrainAction::Wait),
+            (terminating(150), "Running", "False", DrainAction::Wait),
+            (terminating(50), "Running", "False", DrainAction::Skip),
+            (terminating(150), "Running", "Unknown", DrainAction::Skip),
         ] {
-            let node = Node::read(&object(json!({}), json!({ "conditions": [{ "type": "Ready", "status": ready }] })));
+            let node =
+                Node::decode(&object(json!({}), json!({ "conditions": [{ "type": "Ready", "status": ready }] })));
             let pod = object(metadata.clone(), json!({ "phase": phase }));
-            assert_eq!(duty(&pod, &node, now), expected, "{metadata} {phase} {ready}");
+            assert_eq!(drain_action(&pod, &node, now), expected, "{metadata} {phase} {ready}");
         }
     }
 
     #[test]
-    fn a_node_is_as_loaded_as_its_dearest_workload() {
+    fn a_node_counts_as_its_most_valuable_workload() {
         let pods = [owned_by("DaemonSet"), json!({ "labels": { label::BINDING_UID: "a" } }), json!({})];
         let pods = pods.map(|metadata| object(metadata, json!({})));
-        assert_eq!([1, 2, 3].map(|count| load(&pods[..count])), [Load::Empty, Load::OnlyLeased, Load::Owned]);
+        assert_eq!(
+            [1, 2, 3].map(|count| workloads(&pods[..count])),
+            [Workloads::None, Workloads::OnlyLeased, Workloads::Owned]
+        );
     }
 }

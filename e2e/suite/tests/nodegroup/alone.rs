@@ -44,7 +44,7 @@ fn an_outage_of_the_workers_api_server_replaces_nothing() {
     group.remove(&[host]);
 }
 
-/// Kills the controller at its first write to either cluster: in one life just before it, in the next just after.
+/// Kills the controller at its first write to either cluster: in one run just before it, in the next just after.
 #[derive(Default)]
 struct Killer {
     victim: Mutex<Option<Process>>,
@@ -96,12 +96,12 @@ impl Crashing {
         Self { killer, arguments, _relays: relays }
     }
 
-    /// Starts it again after each death.
+    /// Restarts the controller after each kill, until `is_done`.
     #[track_caller]
     fn until(&self, is_done: impl Fn() -> bool) {
-        const MOST_LIVES: usize = 1000;
+        const MAX_RESTARTS: usize = 1000;
         while !is_done() {
-            assert!(self.killer.kills.load(Relaxed) < MOST_LIVES, "the controller gets nowhere");
+            assert!(self.killer.kills.load(Relaxed) < MAX_RESTARTS, "the controller gets nowhere");
             self.killer.victim.lock().get_or_insert_with(|| Process::start("nodegroup", &binary(), &self.arguments));
             eventually!(self.killer.victim.lock().is_none() || is_done());
         }

@@ -8,7 +8,7 @@ pub fn by_kubeadm() -> Value {
     yaml(&example("cluster-kubeadm.yaml"))["spec"]["join"].clone()
 }
 
-/// With the scripts in the group's own Secret.
+/// Returns the join method that runs the scripts in the group's own Secret.
 pub fn by_script(group: &Group) -> Value {
     json!({ "script": { "secretRef": { "name": group.name } } })
 }
@@ -21,12 +21,13 @@ pub struct Group {
 }
 
 impl Group {
-    /// For the worker cluster. Only its Secret exists yet, with the SSH key, the kubeconfig and the example's scripts.
+    /// A group whose machines join the worker cluster. Only its Secret exists yet, with the SSH key,
+    /// the kubeconfig and the example's scripts.
     pub fn new(name: &'static str) -> Self {
         Self { name, namespace: TEAM, cluster: &WORKER }.with_secret()
     }
 
-    /// For the cluster that the controller runs in.
+    /// A group whose machines join the cluster that the controller runs in.
     pub fn at_home(name: &'static str) -> Self {
         Self { name, namespace: OWN, cluster: &COMPUTING }.with_secret()
     }
@@ -72,7 +73,7 @@ impl Group {
         COMPUTING.put(&self.object("WorkerCluster", json!({ "spec": spec })));
     }
 
-    /// The SSH example, with these hosts and changes to its spec.
+    /// Returns the SSH example, with these hosts and changes to its spec.
     pub fn manifest(&self, hosts: &[Host], spec: Value) -> Value {
         let hosts: Vec<_> = hosts.iter().map(|host| host.entry()).collect();
         let ssh = json!({ "credentialSecretRef": { "name": self.name }, "hosts": hosts });

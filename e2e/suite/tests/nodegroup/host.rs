@@ -27,17 +27,17 @@ impl Host {
         lab::folder().join(format!("worker/host{}/{path}", self.0))
     }
 
-    /// A file's text, or nothing.
+    /// Returns a file's text, which is empty if the file does not exist.
     pub fn read(self, path: &str) -> String {
         fs::read_to_string(self.file(path)).unwrap_or_default()
     }
 
-    /// Its entry in a pool.
+    /// Returns the host's entry for `provider.ssh.hosts`.
     pub fn entry(self) -> Value {
         json!({ "address": self.address(), "hostKey": self.read("ed25519.pub") })
     }
 
-    /// The UID of the machine that has claimed it.
+    /// Returns the UID of the machine that has claimed the host.
     pub fn holder(self) -> Option<String> {
         fs::read_link(self.file("lib/kubeocean/claim")).ok().map(|uid| uid.display().to_string())
     }

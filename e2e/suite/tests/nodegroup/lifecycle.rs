@@ -6,7 +6,7 @@ use kubeocean_e2e::install::{self, FIRST};
 
 use crate::{group::says, prelude::*};
 
-/// Stops only when let.
+/// A command that ignores SIGTERM until the file /tmp/go exists.
 const SLOW_TO_STOP: &str =
     "trap 'echo stopping; until [ -e /tmp/go ]; do sleep 0.2; done; exit 0' TERM; echo started; sleep 86400 & wait";
 

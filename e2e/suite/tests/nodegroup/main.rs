@@ -1,5 +1,5 @@
-//! Node groups, end to end. The controller runs in the computing cluster, installed through its chart, and draws on
-//! hosts that each test boots for itself. `e2e/suite/nodegroup.sh` runs these. Those marked `ignore` are the long ones.
+//! End-to-end tests of node groups. The controller is installed in the computing cluster through its chart, and each
+//! test boots its own hosts. `e2e/suite/nodegroup.sh` runs these tests, and with `--long` also those marked `ignore`.
 
 #![cfg(test)]
 

@@ -1,4 +1,4 @@
-//! Which machine goes, and when none may.
+//! Rollouts, repairs and join timeouts: which machine is replaced, and when none may be.
 
 use crate::{group::says, prelude::*};
 

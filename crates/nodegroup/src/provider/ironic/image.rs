@@ -1,29 +1,29 @@
-//! A template's image, as a node's `instance_info`.
+//! Turns a template's image into an Ironic node's `instance_info`.
 
 use kubeocean_api::nodegroup::group::Template;
 use serde_json::{Value, json};
 
-use crate::problem::Problem;
+use crate::error::{Error, Result};
 
-/// A JSON patch, which leaves what the allocation has put there.
-pub fn patch(template: &Template) -> Result<Value, Problem> {
+/// Returns a JSON patch that sets single fields, so that the fields that the allocation has set are kept.
+pub fn patch(template: &Template) -> Result<Value> {
     let image =
-        template.image.as_ref().ok_or_else(|| Problem::invalid_spec("template.image", "Ironic needs an image"))?;
-    let mut fields = checksum(image.checksum.trim())?;
+        template.image.as_ref().ok_or_else(|| Error::invalid_spec("template.image", "Ironic needs an image"))?;
+    let mut fields = checksum_fields(image.checksum.trim())?;
     fields.push(("image_source", image.url.clone()));
     fields.extend(image.format.as_ref().map(|format| ("image_disk_format", format.trim().to_ascii_lowercase())));
     let add = |(field, value)| json!({ "op": "add", "path": format!("/instance_info/{field}"), "value": value });
     Ok(fields.into_iter().map(add).collect())
 }
 
-fn checksum(written: &str) -> Result<Vec<(&'static str, String)>, Problem> {
+fn checksum_fields(written: &str) -> Result<Vec<(&'static str, String)>> {
     if written.starts_with("http://") || written.starts_with("https://") {
         return Ok(vec![("image_checksum", written.to_owned())]);
     }
-    // `sha256sum` prints the file's name after it.
     let lower = written.to_ascii_lowercase();
     let (named, rest) =
         lower.split_once(':').map_or((None, lower.as_str()), |(name, rest)| (Some(name.replace('-', "")), rest));
+    // `sha256sum` prints the file's name after the digest.
     let digest = rest.split_whitespace().next().unwrap_or_default().to_owned();
     let algorithm = match hex::decode(&digest).map(|bytes| bytes.len()) {
         Ok(16) => Some("md5"),
@@ -36,7 +36,7 @@ fn checksum(written: &str) -> Result<Vec<(&'static str, String)>, Problem> {
         Some(algorithm) => Ok(vec![("image_os_hash_algo", algorithm.to_owned()), ("image_os_hash_value", digest)]),
         None => {
             let why = format!("{written:?} is not a SHA-256, SHA-512 or MD5 in hexadecimal, nor a URL");
-            Err(Problem::invalid_spec("template.image.checksum", why))
+            Err(Error::invalid_spec("template.image.checksum", why))
         }
     }
 }
@@ -58,7 +58,8 @@ mod tests {
             (format!("sha512:{sha256}"), None),
             (sha256[1..].to_owned(), None),
         ] {
-            let values = checksum(&written).ok().map(|fields| fields.into_iter().map(|(_, value)| value).collect());
+            let values =
+                checksum_fields(&written).ok().map(|fields| fields.into_iter().map(|(_, value)| value).collect());
             assert_eq!(values, expected, "{written}");
         }
     }

@@ -1,6 +1,8 @@
-//! Bare metal from OpenStack Ironic. An allocation has its machine's UID, so a retry cannot claim a second node.
+//! The provider for bare metal from OpenStack Ironic.
+//!
+//! An allocation's UUID is its machine's UID, so a retry cannot claim a second node.
 
-mod api;
+mod client;
 mod image;
 mod states;
 #[cfg(test)]
@@ -12,173 +14,209 @@ use async_trait::async_trait;
 use kubeocean_api::nodegroup::{WorkerMachine, group::Template, machine::Host, provider::IronicPool};
 use kubeocean_translate::json::text;
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
-use self::{api::Api, states::Teardown};
-use super::{Claim, Progress, Provider, Release, host_of, node_name};
+use self::{
+    client::IronicClient,
+    states::{IronicNode, ReleaseAction},
+};
+use super::interface::{Claim, ClaimState, NoCapacity, Provider, ProvisionState, ReleaseState};
 use crate::{
     boot::drive::{ConfigDrive, static_addresses},
-    problem::Problem,
-    record::Record,
+    error::{Error, ErrorKind, Result},
+    keys::MachineKey,
+    object::{MachineExt, ObjectExt},
     secrets::Secrets,
 };
 
-/// An allocation usually settles within the first few.
-const ALLOCATION_LOOKS: usize = 20;
-const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
+/// How often one `claim` polls its allocation. Ironic usually decides within the first few polls.
+const ALLOCATION_POLLS: usize = 20;
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-pub struct Ironic<'a> {
-    spec: &'a IronicPool,
-    api: Api,
+pub struct IronicProvider<'a> {
+    pool: &'a IronicPool,
+    secrets: Secrets,
+    client: OnceCell<IronicClient>,
 }
 
-fn allocation_path(machine: &WorkerMachine) -> String {
-    format!("allocations/{}", machine.id())
-}
-
-fn node_path(uuid: &str) -> Result<String, Problem> {
-    match uuid.len() == 36 && uuid.chars().all(|letter| letter == '-' || letter.is_ascii_hexdigit()) {
-        true => Ok(format!("nodes/{uuid}")),
-        false => Err(Problem::new("HostUnknown", "the machine's Ironic node has no UUID")),
-    }
-}
-
-fn recorded_node(machine: &WorkerMachine) -> Option<&str> {
-    host_of(machine)?.ironic_node.as_deref()
-}
-
-/// A node's own network data wins over the group's.
-fn network_data_of<'a>(node: &'a Value, of_group: Option<&'a Value>) -> Option<&'a Value> {
-    Some(&node["network_data"]).filter(|own| own.as_object().is_some_and(|own| !own.is_empty())).or(of_group)
-}
-
-impl<'a> Ironic<'a> {
-    pub async fn open(secrets: &Secrets, spec: &'a IronicPool) -> Result<Self, Problem> {
-        let login = match &spec.credential_secret_ref {
-            Some(secret) => {
-                let secret = secrets.open(secret).await?;
-                Some([secret.text("username")?, secret.text("password")?])
-            }
-            None => None,
-        };
-        // A file made with `echo` ends in a line end that nobody meant.
-        let login = login.as_ref().map(|[user, password]| (user.trim(), password.trim_end_matches(['\r', '\n'])));
-        let ca = secrets.text_of(spec.ca_secret_ref.as_ref(), "ca.crt").await?;
-        Ok(Self { spec, api: Api::new(&spec.endpoint, login, ca.as_deref())? })
+impl<'a> IronicProvider<'a> {
+    pub fn new(pool: &'a IronicPool, secrets: Secrets) -> Self {
+        Self { pool, secrets, client: OnceCell::new() }
     }
 
-    /// A missing node is not taken for a released one: the endpoint may have been changed to another Ironic.
-    async fn on_node(&self, method: &str, uuid: &str, below: &str, body: Option<&Value>) -> Result<Value, Problem> {
-        let answer = self.api.call(method, &(node_path(uuid)? + below), body).await?;
-        answer.ok_or_else(|| Problem::new("HostUnknown", format!("Ironic has no node {uuid}")))
-    }
-
-    async fn node(&self, uuid: &str) -> Result<Value, Problem> {
-        self.on_node("GET", uuid, "", None).await
-    }
-
-    async fn request_state(&self, uuid: &str, request: Value) -> Result<(), Problem> {
-        self.on_node("PUT", uuid, "/states/provision", Some(&request)).await.map(drop)
-    }
-
-    async fn allocate(&self, machine: &WorkerMachine) -> Result<String, Problem> {
-        let path = allocation_path(machine);
-        for _ in 0..ALLOCATION_LOOKS {
-            match self.api.call("GET", &path, None).await? {
-                None => {
-                    let request = json!({
-                        "uuid": machine.id(), "name": format!("kubeocean-{}", machine.id()),
-                        "resource_class": self.spec.resource_class.trim(), "traits": self.spec.traits,
-                        "extra": { "worker_machine": machine.key() },
-                    });
-                    self.api.call("POST", "allocations", Some(&request)).await?;
+    async fn client(&self) -> Result<&IronicClient> {
+        let load = async || {
+            let basic_auth = match &self.pool.credential_secret_ref {
+                Some(secret) => {
+                    let secret = self.secrets.get(secret).await?;
+                    Some([secret.text("username")?, secret.text("password")?])
                 }
-                Some(found) if found["state"] == "active" => return Ok(text(&found["node_uuid"]).to_owned()),
-                // A failed allocation is never tried again, and would keep its UUID.
-                Some(found) if found["state"] == "error" => {
-                    self.api.call("DELETE", &path, None).await?;
-                    let why = api::quotable(text(&found["last_error"]));
-                    return Err(Problem::new("PoolExhausted", format!("Ironic has no free node: {why}")));
-                }
-                Some(_) => {}
-            }
-            tokio::time::sleep(BETWEEN_LOOKS).await;
-        }
-        Err(Problem::new("Provisioning", "Ironic is looking for a node"))
-    }
-
-    async fn tear_down(&self, machine: &WorkerMachine) -> Result<Release, Problem> {
-        let path = allocation_path(machine);
-        let deallocate = async || {
-            self.api.call("DELETE", &path, None).await?;
-            Ok(Release::Working("giving back the allocation".to_owned()))
+                None => None,
+            };
+            // A file made with `echo` ends in a newline that is not part of the password.
+            let basic_auth =
+                basic_auth.as_ref().map(|[user, password]| (user.trim(), password.trim_end_matches(['\r', '\n'])));
+            let ca = self.secrets.text_of(self.pool.ca_secret_ref.as_ref(), "ca.crt").await?;
+            IronicClient::new(&self.pool.endpoint, basic_auth, ca.as_deref())
         };
-        let Some(uuid) = recorded_node(machine) else {
-            // Nothing is deployed before the node is on record.
-            let allocation = self.api.call("GET", &path, None).await?;
-            return if allocation.is_some() { deallocate().await } else { Ok(Release::Done) };
-        };
-        let undeploy = async || self.request_state(uuid, json!({ "target": "deleted" })).await;
-        match states::teardown(&self.node(uuid).await?, machine.id()) {
-            Teardown::Done => Ok(Release::Done),
-            Teardown::Wait(what) => Ok(Release::Working(what)),
-            Teardown::Undeploy => undeploy().await.map(|()| Release::Working("undeploying".to_owned())),
-            Teardown::Deallocate => {
-                // The next user of the node must not inherit our image's checksum.
-                let clear = json!([{ "op": "add", "path": "/instance_info", "value": {} }]);
-                self.on_node("PATCH", uuid, "", Some(&clear)).await?;
-                deallocate().await
-            }
-            Teardown::Stuck { problem, may_undeploy } => {
-                if may_undeploy {
-                    undeploy().await?;
-                }
-                Err(problem)
-            }
-        }
-    }
-}
-
-#[async_trait]
-impl Provider for Ironic<'_> {
-    async fn check(&self, template: &Template, _: Option<&str>) -> Result<(), Problem> {
-        image::patch(template)?;
-        self.api.call("GET", "allocations?limit=1", None).await.map(drop)
+        self.client.get_or_try_init(load).await
     }
 
-    async fn claim(&self, machine: &WorkerMachine, network_data: Option<&Value>) -> Result<Claim, Problem> {
-        let uuid = self.allocate(machine).await?;
-        let node = self.node(&uuid).await?;
+    async fn call(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Option<Value>> {
+        self.client().await?.call(method, path, body).await
+    }
+
+    /// A missing node is an error and does not count as released, because the endpoint may now be another Ironic's.
+    async fn call_node(&self, method: &str, uuid: &str, subpath: &str, body: Option<&Value>) -> Result<Value> {
+        let response = self.call(method, &(node_path(uuid)? + subpath), body).await?;
+        response.ok_or_else(|| Error::new(ErrorKind::HostUnknown, format!("Ironic has no node {uuid}")))
+    }
+
+    async fn get_node(&self, uuid: &str) -> Result<IronicNode> {
+        decode_node(uuid, self.call_node("GET", uuid, "", None).await?)
+    }
+
+    async fn patch_node(&self, uuid: &str, patch: &Value) -> Result<IronicNode> {
+        decode_node(uuid, self.call_node("PATCH", uuid, "", Some(patch)).await?)
+    }
+
+    async fn set_provision_state(&self, uuid: &str, request: Value) -> Result<()> {
+        self.call_node("PUT", uuid, "/states/provision", Some(&request)).await.map(drop)
+    }
+
+    async fn create_allocation(&self, machine: &WorkerMachine) -> Result<()> {
+        let allocation = json!({
+            "uuid": machine.uid_str(), "name": format!("kubeocean-{}", machine.uid_str()),
+            "resource_class": self.pool.resource_class.trim(), "traits": self.pool.traits,
+            "extra": { "worker_machine": MachineKey::of(machine).to_string() },
+        });
+        self.call("POST", "allocations", Some(&allocation)).await.map(drop)
+    }
+
+    async fn claim_of(&self, uuid: &str, network_data: Option<&Value>) -> Result<Claim> {
+        let node = self.get_node(uuid).await?;
         Ok(Claim {
-            host: Host { name: states::name(&node).to_owned(), ssh: None, ironic_node: Some(uuid) },
-            addresses: network_data_of(&node, network_data).map(static_addresses).unwrap_or_default(),
+            host: Host { name: node.name().to_owned(), ssh: None, ironic_node: Some(uuid.to_owned()) },
+            addresses: node.network_data_or(network_data).map(static_addresses).unwrap_or_default(),
         })
     }
 
-    async fn progress(&self, machine: &WorkerMachine) -> Result<Progress, Problem> {
-        Ok(states::progress(&self.node(recorded_node(machine).unwrap_or_default()).await?, machine.id()))
+    async fn try_release(&self, machine: &WorkerMachine) -> Result<ReleaseState> {
+        let path = allocation_path(machine);
+        let deallocate = async || {
+            self.call("DELETE", &path, None).await?;
+            Ok(ReleaseState::InProgress("giving back the allocation".to_owned()))
+        };
+        let Some(uuid) = recorded_node(machine) else {
+            // Nothing is deployed until the status names the node, so at most an allocation exists.
+            let allocation = self.call("GET", &path, None).await?;
+            return if allocation.is_some() { deallocate().await } else { Ok(ReleaseState::Done) };
+        };
+        let undeploy = async || self.set_provision_state(uuid, json!({ "target": "deleted" })).await;
+        match states::release_action(&self.get_node(uuid).await?, machine.uid_str()) {
+            ReleaseAction::Done => Ok(ReleaseState::Done),
+            ReleaseAction::Wait(message) => Ok(ReleaseState::InProgress(message)),
+            ReleaseAction::Undeploy => undeploy().await.map(|()| ReleaseState::InProgress("undeploying".to_owned())),
+            ReleaseAction::Deallocate => {
+                // The next user of the node must not inherit our image's checksum.
+                self.patch_node(uuid, &json!([{ "op": "add", "path": "/instance_info", "value": {} }])).await?;
+                deallocate().await
+            }
+            ReleaseAction::Stuck { error, retry_undeploy } => {
+                if retry_undeploy {
+                    undeploy().await?;
+                }
+                Err(error)
+            }
+        }
+    }
+}
+
+fn allocation_path(machine: &WorkerMachine) -> String {
+    format!("allocations/{}", machine.uid_str())
+}
+
+fn node_path(uuid: &str) -> Result<String> {
+    if uuid.len() != 36 || !uuid.chars().all(|letter| letter == '-' || letter.is_ascii_hexdigit()) {
+        return Err(Error::new(ErrorKind::HostUnknown, "the machine's Ironic node has no UUID"));
+    }
+    Ok(format!("nodes/{uuid}"))
+}
+
+fn recorded_node(machine: &WorkerMachine) -> Option<&str> {
+    machine.host()?.ironic_node.as_deref()
+}
+
+/// The error leaves out serde's text, which may quote the node's config drive.
+fn decode_node(uuid: &str, node: Value) -> Result<IronicNode> {
+    serde_json::from_value(node)
+        .map_err(|_| Error::new(ErrorKind::IronicRefused, format!("Ironic's answer about {uuid} is not a node")))
+}
+
+#[async_trait]
+impl Provider for IronicProvider<'_> {
+    async fn validate(&self, template: &Template, _: Option<&str>) -> Result<()> {
+        let client = self.client().await?;
+        image::patch(template)?;
+        client.call("GET", "allocations?limit=1", None).await.map(drop)
     }
 
-    async fn start(
-        &self,
-        machine: &WorkerMachine,
-        user_data: &str,
-        network_data: Option<&Value>,
-    ) -> Result<(), Problem> {
+    async fn claim(&self, machine: &WorkerMachine, network_data: Option<&Value>) -> Result<ClaimState> {
+        let path = allocation_path(machine);
+        for _ in 0..ALLOCATION_POLLS {
+            match self.call("GET", &path, None).await? {
+                None => self.create_allocation(machine).await?,
+                Some(allocation) if allocation["state"] == "active" => {
+                    return self.claim_of(text(&allocation["node_uuid"]), network_data).await.map(ClaimState::Claimed);
+                }
+                // Ironic never retries a failed allocation. It is deleted, so that the next one can have its UUID.
+                Some(allocation) if allocation["state"] == "error" => {
+                    self.call("DELETE", &path, None).await?;
+                    let cause = client::redact(text(&allocation["last_error"]));
+                    let message = format!("Ironic has no free node: {cause}");
+                    return Ok(ClaimState::NoCapacity(NoCapacity::PoolExhausted(message)));
+                }
+                Some(_) => {}
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        Ok(ClaimState::InProgress("Ironic is looking for a node".to_owned()))
+    }
+
+    async fn provision_state(&self, machine: &WorkerMachine) -> Result<ProvisionState> {
+        let node = self.get_node(recorded_node(machine).unwrap_or_default()).await?;
+        Ok(states::provision_state(&node, machine.uid_str()))
+    }
+
+    async fn start(&self, machine: &WorkerMachine, user_data: &str, network_data: Option<&Value>) -> Result<()> {
         let uuid = recorded_node(machine).unwrap_or_default();
-        let node = self.on_node("PATCH", uuid, "", Some(&image::patch(&machine.spec.template)?)).await?;
-        let network_data = network_data_of(&node, network_data);
-        let drive = ConfigDrive { instance_id: machine.id(), host_name: node_name(machine), user_data, network_data };
-        self.request_state(uuid, json!({ "target": "active", "configdrive": drive.to_json() })).await
+        let node = self.patch_node(uuid, &image::patch(&machine.spec.template)?).await?;
+        let drive = ConfigDrive {
+            instance_id: machine.uid_str(),
+            host_name: machine.node_name().unwrap_or_default(),
+            user_data,
+            network_data: node.network_data_or(network_data),
+        };
+        self.set_provision_state(uuid, json!({ "target": "active", "configdrive": drive.to_json() })).await
     }
 
-    fn needs_reset(&self) -> bool {
+    async fn release(&self, machine: &WorkerMachine, _: &str) -> Result<ReleaseState> {
+        match self.try_release(machine).await {
+            // A lock passes by itself, so it must not quarantine the machine.
+            Err(error) if error.kind == ErrorKind::IronicBusy => Ok(ReleaseState::InProgress(error.message)),
+            result => result,
+        }
+    }
+
+    fn needs_reset_script(&self) -> bool {
         false
     }
 
-    async fn release(&self, machine: &WorkerMachine, _: &str) -> Result<Release, Problem> {
-        match self.tear_down(machine).await {
-            Err(problem) if problem.reason == api::BUSY => Ok(Release::Working(problem.message)),
-            outcome => outcome,
-        }
+    fn claims_before_recording(&self) -> bool {
+        true
+    }
+
+    fn is_withdrawn(&self, _: &Host) -> bool {
+        false
     }
 }

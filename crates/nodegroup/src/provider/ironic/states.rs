@@ -1,61 +1,89 @@
-//! What a node's provision state means for its machine. Ironic's verbs fail when repeated, so this decides each one.
+//! Decides the next step from an Ironic node's provision state. Ironic refuses a state change that is repeated.
 
-use kubeocean_translate::json::text;
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::api::quotable;
-use crate::{problem::Problem, provider::Progress};
+use super::client::redact;
+use crate::{
+    error::{Error, ErrorKind},
+    provider::interface::ProvisionState,
+};
 
-#[derive(Debug, PartialEq)]
-pub enum Teardown {
-    Done,
-    /// Nothing was deployed, so only the allocation has to go.
-    Deallocate,
-    Undeploy,
-    Wait(String),
-    /// It needs an operator. An undeploy that failed is also worth asking for again.
-    Stuck {
-        problem: Problem,
-        may_undeploy: bool,
-    },
+/// The fields that we read of a node in Ironic.
+#[derive(Debug, Deserialize)]
+pub struct IronicNode {
+    uuid: String,
+    name: Option<String>,
+    provision_state: String,
+    /// The UID of the machine to which the node is allocated.
+    instance_uuid: Option<String>,
+    last_error: Option<String>,
+    network_data: Option<Value>,
 }
 
-pub fn name(node: &Value) -> &str {
-    node["name"].as_str().unwrap_or(text(&node["uuid"]))
-}
+impl IronicNode {
+    pub fn name(&self) -> &str {
+        self.name.as_ref().unwrap_or(&self.uuid)
+    }
 
-fn describe(node: &Value) -> String {
-    let error = node["last_error"].as_str().map(|error| format!(": {}", quotable(error))).unwrap_or_default();
-    format!("the Ironic node {} is in the state `{}`{error}", name(node), text(&node["provision_state"]))
-}
+    /// Returns the node's own network data if it has any, and else the group's.
+    pub fn network_data_or<'a>(&'a self, of_group: Option<&'a Value>) -> Option<&'a Value> {
+        self.network_data.as_ref().filter(|own| own.as_object().is_some_and(|own| !own.is_empty())).or(of_group)
+    }
 
-pub fn progress(node: &Value, machine: &str) -> Progress {
-    match text(&node["provision_state"]) {
-        _ if node["instance_uuid"] != machine => {
-            Progress::Failed(Problem::new("AllocationLost", format!("the Ironic node {} was taken away", name(node))))
-        }
-        "available" => Progress::NotStarted,
-        "active" => Progress::Done,
-        "deploy failed" | "error" => Progress::Failed(Problem::new("DeployFailed", describe(node))),
-        _ => Progress::Working(describe(node)),
+    fn describe(&self) -> String {
+        let error = self.last_error.as_ref().map(|error| format!(": {}", redact(error))).unwrap_or_default();
+        format!("the Ironic node {} is in the state `{}`{error}", self.name(), self.provision_state)
     }
 }
 
-pub fn teardown(node: &Value, machine: &str) -> Teardown {
-    let stuck =
-        |may_undeploy| Teardown::Stuck { problem: Problem::new("UndeployFailed", describe(node)), may_undeploy };
-    // An undeploy drops the allocation before it cleans.
-    match (node["instance_uuid"].as_str().map(|holder| holder == machine), text(&node["provision_state"])) {
-        (Some(false), _) => Teardown::Done,
-        (_, "deleting" | "cleaning" | "clean wait" | "clean hold") => Teardown::Wait(describe(node)),
-        (_, "clean failed") => stuck(false),
-        (holder, "error") => stuck(holder.is_some()),
-        (None, "available" | "manageable" | "enroll") => Teardown::Done,
-        // Its allocation was deleted by hand, and what runs there may or may not be ours.
-        (None, _) => stuck(false),
-        (_, "available" | "manageable" | "enroll") => Teardown::Deallocate,
-        (_, state) if state.ends_with("ing") => Teardown::Wait(describe(node)),
-        _ => Teardown::Undeploy,
+#[derive(Debug, PartialEq)]
+pub enum ReleaseAction {
+    Done,
+    /// Nothing was deployed, so only the allocation has to be deleted.
+    Deallocate,
+    Undeploy,
+    Wait(String),
+    /// The node needs an operator. If it is still ours, another undeploy may also help.
+    Stuck {
+        error: Error,
+        retry_undeploy: bool,
+    },
+}
+
+pub fn provision_state(node: &IronicNode, machine_uid: &str) -> ProvisionState {
+    if node.instance_uuid.as_deref() != Some(machine_uid) {
+        let message = format!("the Ironic node {} was taken away", node.name());
+        return ProvisionState::Failed(Error::new(ErrorKind::AllocationLost, message));
+    }
+    match node.provision_state.as_str() {
+        "available" => ProvisionState::NotStarted,
+        "active" => ProvisionState::Done,
+        "deploy failed" | "error" => ProvisionState::Failed(Error::new(ErrorKind::DeployFailed, node.describe())),
+        _ => ProvisionState::InProgress(node.describe()),
+    }
+}
+
+pub fn release_action(node: &IronicNode, machine_uid: &str) -> ReleaseAction {
+    let stuck = |retry_undeploy| ReleaseAction::Stuck {
+        error: Error::new(ErrorKind::UndeployFailed, node.describe()),
+        retry_undeploy,
+    };
+    // An undeploy deletes the allocation before it cleans, so a node without one may still be on its way out.
+    let is_allocated = node.instance_uuid.is_some();
+    if is_allocated && node.instance_uuid.as_deref() != Some(machine_uid) {
+        return ReleaseAction::Done;
+    }
+    match node.provision_state.as_str() {
+        "deleting" | "cleaning" | "clean wait" | "clean hold" => ReleaseAction::Wait(node.describe()),
+        "clean failed" => stuck(false),
+        "error" => stuck(is_allocated),
+        "available" | "manageable" | "enroll" if is_allocated => ReleaseAction::Deallocate,
+        "available" | "manageable" | "enroll" => ReleaseAction::Done,
+        // Somebody has deleted the allocation, so what runs on the node may not be ours.
+        _ if !is_allocated => stuck(false),
+        state if state.ends_with("ing") => ReleaseAction::Wait(node.describe()),
+        _ => ReleaseAction::Undeploy,
     }
 }
 
@@ -69,21 +97,23 @@ mod tests {
     fn each_state_has_its_step() {
         for (holder, state, deploying, releasing) in [
             (Some("ours"), "available", "NotStarted", "Deallocate"),
-            (Some("ours"), "deploying", "Working", "Wait"),
-            (Some("ours"), "wait call-back", "Working", "Undeploy"),
+            (Some("ours"), "deploying", "InProgress", "Wait"),
+            (Some("ours"), "wait call-back", "InProgress", "Undeploy"),
             (Some("ours"), "active", "Done", "Undeploy"),
             (Some("ours"), "deploy failed", "DeployFailed", "Undeploy"),
-            (Some("ours"), "error", "DeployFailed", "may_undeploy: true"),
-            (Some("ours"), "deleting", "Working", "Wait"),
+            (Some("ours"), "error", "DeployFailed", "retry_undeploy: true"),
+            (Some("ours"), "deleting", "InProgress", "Wait"),
             (None, "clean wait", "AllocationLost", "Wait"),
-            (None, "clean failed", "AllocationLost", "may_undeploy: false"),
-            (None, "active", "AllocationLost", "may_undeploy: false"),
+            (None, "clean failed", "AllocationLost", "retry_undeploy: false"),
+            (None, "active", "AllocationLost", "retry_undeploy: false"),
             (None, "available", "AllocationLost", "Done"),
             (Some("theirs"), "active", "AllocationLost", "Done"),
         ] {
-            let node = json!({ "instance_uuid": holder, "provision_state": state });
-            let found = [format!("{:?}", progress(&node, "ours")), format!("{:?}", teardown(&node, "ours"))];
-            assert!(found[0].contains(deploying) && found[1].contains(releasing), "{node}: {found:?}");
+            let node = json!({ "uuid": "a", "instance_uuid": holder, "provision_state": state });
+            let node: IronicNode = serde_json::from_value(node).unwrap();
+            let found =
+                [format!("{:?}", provision_state(&node, "ours")), format!("{:?}", release_action(&node, "ours"))];
+            assert!(found[0].contains(deploying) && found[1].contains(releasing), "{node:?}: {found:?}");
         }
     }
 }

@@ -1,13 +1,13 @@
 # shellcheck shell=sh
 # Runs on a pool's host, from standard input, followed by a call of probe, progress, start or release.
 #
-# The host itself records who has claimed it and what has run, in symbolic links, since making one is atomic.
+# The host records its claim and its jobs in symbolic links, because creating one is atomic.
 # Jobs run in sessions of their own, so they neither end nor start again when the controller does.
 set -eu
 PATH=$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/sbin
 STATE=/var/lib/kubeocean
 
-# On a line of its own, whatever the login has printed.
+# Prints the result on a line of its own, because the login may have printed other text.
 answer() { printf '\nkubeocean: %s\n' "$*"; }
 
 holder() { readlink $STATE/claim || true; }
@@ -31,7 +31,7 @@ job_state() {
   fi
 }
 
-# start_job NAME SCRIPT: of two that start it at once, only the one that makes the link runs it.
+# start_job NAME SCRIPT: if two callers start a job at once, only the one that creates the pid link runs it.
 start_job() {
   job=$STATE/jobs/$1 log=/var/log/kubeocean-$1.log
   (umask 077 && mkdir -p "$job" && printf %s "$2" >"$job/script.$$" && chmod 700 "$job/script.$$" && touch "$log")
@@ -71,7 +71,8 @@ start() {
   progress "$1"
 }
 
-# release MACHINE NODE_NAME SCRIPT: a reset gets ten minutes. One that failed runs again after a minute, or if it changed.
+# release MACHINE NODE_NAME SCRIPT: the reset may take ten minutes. If it fails, it runs again after a minute, or at
+# once if its script has changed.
 release() {
   [ "$(holder)" = "$1" ] || { answer released && return; }
   reset=$STATE/jobs/reset sum=$(printf %s "$3" | cksum)

@@ -1,9 +1,10 @@
-//! A pool of existing hosts, joined and reset over SSH.
+//! The provider for a pool of existing hosts, which are joined and reset over SSH.
 //!
-//! A host is chosen without writing to it, recorded in the machine's status, and only then claimed on its own disk.
-//! That claim also keeps out other controllers, and pools that know the host by another address.
+//! A host is first chosen without writing to it, then recorded in the machine's status, and only then claimed on its
+//! own disk. That claim also keeps out other controllers, and pools that know the host by another address.
 
-mod session;
+mod client;
+mod keys;
 mod target;
 
 use std::{
@@ -19,101 +20,140 @@ use kubeocean_api::nodegroup::{
     machine::Host,
     provider::{SshHost, SshPool},
 };
+use kubeocean_runtime::fingerprint;
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
 use self::{
-    session::{Answer, Login},
-    target::{Target, canonical, private_key},
+    client::{HostState, SshClient},
+    target::{Target, canonical_address},
 };
-use super::{Claim, Progress, Provider, Release, host_of, node_name};
+use super::interface::{AllMachines, Claim, ClaimState, NoCapacity, Provider, ProvisionState, ReleaseState};
 use crate::{
     boot::{
         shell::executable,
         user_data::{self, Format},
     },
-    problem::{Problem, some_of},
-    record::Record,
+    condition::short_list,
+    error::{Error, ErrorKind, Result},
+    object::{MachineExt, ObjectExt},
     secrets::Secrets,
-    state::Controller,
 };
 
-const PROBES_AT_ONCE: usize = 4;
+const CONCURRENT_PROBES: usize = 4;
 
-/// The machine that has chosen each host, from before its status says so.
+/// The UID of the machine that has chosen each host. This covers the time until the machine's status names the host.
 #[derive(Default)]
 pub struct Reservations(Mutex<HashMap<Target, String>>);
 
 impl Reservations {
-    fn take(&self, target: Target, machine: &str) -> bool {
-        self.0.lock().entry(target).or_insert_with(|| machine.to_owned()) == machine
+    /// Returns false if another machine has reserved the host.
+    fn reserve(&self, target: Target, machine: &WorkerMachine) -> bool {
+        self.0.lock().entry(target).or_insert_with(|| machine.uid_str().to_owned()) == machine.uid_str()
     }
 
-    pub fn cancel(&self, machine: &str) {
-        self.0.lock().retain(|_, holder| holder != machine);
+    pub fn cancel(&self, machine: &WorkerMachine) {
+        self.0.lock().retain(|_, holder| holder != machine.uid_str());
     }
 }
 
-/// The pool's present entry for a machine's host.
-pub fn entry<'a>(pool: &'a SshPool, recorded: &SshHost) -> Option<&'a SshHost> {
-    let target = Target::of(recorded);
-    pool.hosts.iter().find(|host| Target::of(host) == target)
+pub struct SshProvider<'a> {
+    pool: &'a SshPool,
+    secrets: Secrets,
+    machines: AllMachines<'a>,
+    reservations: &'a Reservations,
+    client: OnceCell<SshClient>,
 }
 
-pub struct Pool<'a> {
-    controller: &'a Controller,
-    spec: &'a SshPool,
-    login: Login,
+impl<'a> SshProvider<'a> {
+    pub fn new(pool: &'a SshPool, secrets: Secrets, machines: AllMachines<'a>, reservations: &'a Reservations) -> Self {
+        Self { pool, secrets, machines, reservations, client: OnceCell::new() }
+    }
+
+    async fn client(&self) -> Result<&SshClient> {
+        let load = async || {
+            let secret = &self.pool.credential_secret_ref;
+            let key = keys::private_key(&secret.name, &self.secrets.get(secret).await?.text("ssh-privatekey")?)?;
+            Ok(SshClient { user: self.pool.user.clone().unwrap_or_else(|| "root".to_owned()), key: Arc::new(key) })
+        };
+        self.client.get_or_try_init(load).await
+    }
+
+    /// Returns the pool's current entry for a host that a machine has recorded.
+    fn pool_entry(&self, recorded: &SshHost) -> Option<&'a SshHost> {
+        let target = Target::of(recorded);
+        self.pool.hosts.iter().find(|host| Target::of(host) == target)
+    }
+
+    /// Prefers the pool's current entry to the recorded one, so that a host's key can be replaced.
+    fn host_of<'m>(&'m self, machine: &'m WorkerMachine) -> Result<&'m SshHost> {
+        let recorded = machine.host().and_then(|host| host.ssh.as_ref());
+        let recorded =
+            recorded.ok_or_else(|| Error::new(ErrorKind::HostUnknown, "the machine has no SSH host on record"))?;
+        Ok(self.pool_entry(recorded).unwrap_or(recorded))
+    }
+
+    /// Returns the hosts that no machine has recorded.
+    ///
+    /// Each machine gets another order. So they do not all probe one host, and a host on which joins fail is not
+    /// chosen every time.
+    fn candidates(&self, machine: &WorkerMachine) -> Vec<&'a SshHost> {
+        let recorded: HashSet<_> =
+            (self.machines)().iter().filter_map(|other| other.host()?.ssh.as_ref().map(Target::of)).collect();
+        let mut hosts: Vec<_> = self.pool.hosts.iter().filter(|host| !recorded.contains(&Target::of(host))).collect();
+        hosts.sort_by_cached_key(|host| fingerprint(format!("{} {}", machine.uid_str(), host.address)));
+        hosts
+    }
+
+    fn no_capacity(&self, mut errors: Vec<Error>) -> NoCapacity {
+        // Sorted, so that the order in which the probes end does not change the status.
+        errors.sort_by(|one, other| one.message.cmp(&other.message));
+        let Some(first) = errors.first() else {
+            return NoCapacity::PoolExhausted(format!("none of the pool's {} hosts is free", self.pool.hosts.len()));
+        };
+        let messages: Vec<_> = errors.iter().map(Error::to_string).collect();
+        let message = format!("no host is free and usable: {}", short_list(&messages));
+        NoCapacity::HostsUnusable(Error::new(first.kind, message))
+    }
 }
 
-impl<'a> Pool<'a> {
-    pub async fn open(controller: &'a Controller, secrets: &Secrets, spec: &'a SshPool) -> Result<Self, Problem> {
-        let secret = &spec.credential_secret_ref;
-        let key = private_key(&secret.name, &secrets.open(secret).await?.text("ssh-privatekey")?)?;
-        let user = spec.user.clone().unwrap_or_else(|| "root".to_owned());
-        Ok(Self { controller, spec, login: Login { user, key: Arc::new(key) } })
-    }
-
-    /// The present entry wins over the recorded one, so that a host's key can be replaced.
-    fn host<'m>(&'m self, machine: &'m WorkerMachine) -> Result<&'m SshHost, Problem> {
-        let recorded = host_of(machine).and_then(|host| host.ssh.as_ref());
-        let recorded = recorded.ok_or_else(|| Problem::new("HostUnknown", "the machine has no SSH host on record"))?;
-        Ok(entry(self.spec, recorded).unwrap_or(recorded))
-    }
-
-    /// `None` for a host that another machine has.
-    async fn probe(&self, host: &SshHost) -> Result<Option<(Target, Claim)>, Problem> {
-        let target = Target::of(host);
-        match self.login.call(host, &["probe"]).await? {
-            (Answer::Free(name), peer) => {
-                let mut addresses = vec![peer.to_string()];
-                for address in host.node_addresses.iter().chain([&target.address]).map(|address| canonical(address)) {
-                    addresses.extend((!addresses.contains(&address)).then_some(address));
+/// Returns `None` for a host that another machine has claimed.
+async fn probe(client: &SshClient, host: &SshHost) -> Result<Option<(Target, Claim)>> {
+    let target = Target::of(host);
+    match client.call(host, &["probe"]).await? {
+        (HostState::Free(name), peer) => {
+            let mut addresses = vec![peer.to_string()];
+            for address in host.node_addresses.iter().chain([&target.address]) {
+                let address = canonical_address(address);
+                if !addresses.contains(&address) {
+                    addresses.push(address);
                 }
-                let host = Host { name, ssh: Some(host.clone()), ironic_node: None };
-                Ok(Some((target, Claim { host, addresses })))
             }
-            (Answer::Node, _) => Err(Problem::new(
-                "HostInUse",
-                format!("{target} is already a node: it has /etc/kubernetes/kubelet.conf"),
-            )),
-            _ => Ok(None),
+            let host = Host { name, ssh: Some(host.clone()), ironic_node: None };
+            Ok(Some((target, Claim { host, addresses })))
         }
+        (HostState::AlreadyNode, _) => {
+            let message = format!("{target} is already a node: it has /etc/kubernetes/kubelet.conf");
+            Err(Error::new(ErrorKind::HostInUse, message))
+        }
+        _ => Ok(None),
     }
 }
 
-fn ending(job: &str, status: Option<u8>, host: &SshHost) -> String {
+fn describe_exit(job: &str, status: Option<u8>, host: &SshHost) -> String {
     let how = status.map_or("was interrupted".to_owned(), |status| format!("exited with status {status}"));
     format!("the {job} {how}: see /var/log/kubeocean-{job}.log on {}", Target::of(host))
 }
 
 #[async_trait]
-impl Provider for Pool<'_> {
-    async fn check(&self, template: &Template, user_data: Option<&str>) -> Result<(), Problem> {
+impl Provider for SshProvider<'_> {
+    async fn validate(&self, template: &Template, user_data: Option<&str>) -> Result<()> {
+        self.client().await?;
         if template.image.is_some() {
-            Err(Problem::invalid_spec("template.image", "SSH hosts keep their own systems, and take no image"))
+            Err(Error::invalid_spec("template.image", "SSH hosts keep their own systems, and take no image"))
         } else if template.network_data_secret_ref.is_some() {
-            Err(Problem::invalid_spec("template.networkDataSecretRef", "SSH hosts keep their own networks"))
+            Err(Error::invalid_spec("template.networkDataSecretRef", "SSH hosts keep their own networks"))
         } else if user_data.is_some_and(|user_data| Format::of(user_data) != Some(Format::Script)) {
             Err(user_data::invalid("must be a script that starts with `#!` for SSH hosts"))
         } else {
@@ -121,63 +161,62 @@ impl Provider for Pool<'_> {
         }
     }
 
-    async fn claim(&self, machine: &WorkerMachine, _: Option<&Value>) -> Result<Claim, Problem> {
-        let Controller { machines, reservations, .. } = self.controller;
-        reservations.cancel(machine.id());
-        let recorded: HashSet<_> =
-            machines.all().iter().filter_map(|other| host_of(other)?.ssh.as_ref().map(Target::of)).collect();
-        let mut candidates: Vec<_> =
-            self.spec.hosts.iter().filter(|host| !recorded.contains(&Target::of(host))).collect();
-        // An order of its own for each machine: they don't all ask one host, and a host that fails joins is passed by.
-        candidates
-            .sort_by_cached_key(|host| kubeocean_runtime::fingerprint(format!("{} {}", machine.id(), host.address)));
-
-        let probes: Vec<_> = candidates.into_iter().map(|host| self.probe(host)).collect();
-        let mut probes = stream::iter(probes).buffer_unordered(PROBES_AT_ONCE);
-        let mut faults = Vec::new();
+    async fn claim(&self, machine: &WorkerMachine, _: Option<&Value>) -> Result<ClaimState> {
+        let client = self.client().await?;
+        self.reservations.cancel(machine);
+        let probes: Vec<_> = self.candidates(machine).into_iter().map(|host| probe(client, host)).collect();
+        let mut probes = stream::iter(probes).buffer_unordered(CONCURRENT_PROBES);
+        let mut errors = Vec::new();
         while let Some(probed) = probes.next().await {
             match probed {
-                Ok(Some((target, claim))) if reservations.take(target.clone(), machine.id()) => return Ok(claim),
+                Ok(Some((target, claim))) if self.reservations.reserve(target.clone(), machine) => {
+                    return Ok(ClaimState::Claimed(claim));
+                }
                 Ok(_) => {}
-                Err(fault) => faults.push(fault),
+                Err(error) => errors.push(error),
             }
         }
-        faults.sort_by(|one, other| one.message.cmp(&other.message));
-        let messages: Vec<_> = faults.iter().map(|fault| fault.message.clone()).collect();
-        Err(match faults.first() {
-            Some(first) => Problem::new(&first.reason, format!("no host is free and usable: {}", some_of(&messages))),
-            None => {
-                Problem::new("PoolExhausted", format!("none of the pool's {} hosts is free", self.spec.hosts.len()))
+        Ok(ClaimState::NoCapacity(self.no_capacity(errors)))
+    }
+
+    async fn provision_state(&self, machine: &WorkerMachine) -> Result<ProvisionState> {
+        let host = self.host_of(machine)?;
+        Ok(match self.client().await?.call(host, &["progress", machine.uid_str()]).await?.0 {
+            HostState::Idle => ProvisionState::NotStarted,
+            HostState::Running => ProvisionState::InProgress(format!("the join is running on {}", Target::of(host))),
+            HostState::Exited(Some(0)) => ProvisionState::Done,
+            HostState::Exited(status) => {
+                ProvisionState::Failed(Error::new(ErrorKind::JoinFailed, describe_exit("join", status, host)))
             }
+            _ => ProvisionState::ClaimLost,
         })
     }
 
-    async fn progress(&self, machine: &WorkerMachine) -> Result<Progress, Problem> {
-        let host = self.host(machine)?;
-        Ok(match self.login.call(host, &["progress", machine.id()]).await?.0 {
-            Answer::Idle => Progress::NotStarted,
-            Answer::Running => Progress::Working(format!("the join is running on {}", Target::of(host))),
-            Answer::Ended(Some(0)) => Progress::Done,
-            Answer::Ended(status) => Progress::Failed(Problem::new("JoinFailed", ending("join", status, host))),
-            _ => Progress::Lost,
-        })
+    async fn start(&self, machine: &WorkerMachine, user_data: &str, _: Option<&Value>) -> Result<()> {
+        let command = ["start", machine.uid_str(), machine.node_name().unwrap_or_default(), &executable(user_data)];
+        self.client().await?.call(self.host_of(machine)?, &command).await.map(drop)
     }
 
-    async fn start(&self, machine: &WorkerMachine, user_data: &str, _: Option<&Value>) -> Result<(), Problem> {
-        let words = ["start", machine.id(), node_name(machine), &executable(user_data)];
-        self.login.call(self.host(machine)?, &words).await.map(drop)
+    async fn release(&self, machine: &WorkerMachine, reset_script: &str) -> Result<ReleaseState> {
+        let host = self.host_of(machine)?;
+        let command =
+            ["release", machine.uid_str(), machine.node_name().unwrap_or_default(), &executable(reset_script)];
+        match self.client().await?.call(host, &command).await?.0 {
+            HostState::Released => Ok(ReleaseState::Done),
+            HostState::Exited(status) => Err(Error::new(ErrorKind::ResetFailed, describe_exit("reset", status, host))),
+            _ => Ok(ReleaseState::InProgress(format!("the reset is running on {}", Target::of(host)))),
+        }
     }
 
-    fn needs_reset(&self) -> bool {
+    fn needs_reset_script(&self) -> bool {
         true
     }
 
-    async fn release(&self, machine: &WorkerMachine, reset: &str) -> Result<Release, Problem> {
-        let host = self.host(machine)?;
-        match self.login.call(host, &["release", machine.id(), node_name(machine), &executable(reset)]).await?.0 {
-            Answer::Released => Ok(Release::Done),
-            Answer::Ended(status) => Err(Problem::new("ResetFailed", ending("reset", status, host))),
-            _ => Ok(Release::Working(format!("the reset is running on {}", Target::of(host)))),
-        }
+    fn claims_before_recording(&self) -> bool {
+        false
+    }
+
+    fn is_withdrawn(&self, host: &Host) -> bool {
+        host.ssh.as_ref().is_some_and(|recorded| self.pool_entry(recorded).is_none())
     }
 }
