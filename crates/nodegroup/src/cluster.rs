@@ -43,15 +43,16 @@ pub async fn reconcile(context: &Arc<Context>, key: ClusterKey) -> anyhow::Resul
         return Ok(Requeue::ON_CHANGE);
     }
 
+    let began = clock::now();
     let probe = probe(context, &key, &cluster).await;
-    if context.set_connection(&key, probe.as_ref().map(|probe| probe.worker.clone()).map_err(Error::clone)) {
+    if context.record_probe(&key, began, probe.as_ref().map(|probe| probe.worker.clone()).map_err(Error::clone)) {
         triggers::connection_changed(context, &key);
     }
     write_status(context, &cluster, &probe).await?;
     Ok(Requeue::after(PROBE_INTERVAL))
 }
 
-/// Connects again after a failed probe, so that no cache dates from before an outage.
+/// Connects again after a failed probe or a stale watch, so that no cache dates from before an outage.
 async fn probe(context: &Arc<Context>, key: &ClusterKey, cluster: &WorkerCluster) -> Result<Probe> {
     let credential = credential(context, cluster).await?;
     let worker = match context.connection(key) {

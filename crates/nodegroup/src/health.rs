@@ -22,7 +22,9 @@ pub enum UnhealthyReason {
 pub struct UnhealthyCondition {
     pub reason: UnhealthyReason,
     pub message: String,
-    pub repair_at: Timestamp,
+    pub since: Timestamp,
+    /// How long the condition may last before a repair is due.
+    pub timeout: SignedDuration,
 }
 
 impl From<&UnhealthyCondition> for ConditionText {
@@ -31,22 +33,21 @@ impl From<&UnhealthyCondition> for ConditionText {
     }
 }
 
-/// Returns the unhealthy condition whose repair is due first.
+/// Returns the unhealthy conditions of a machine's Node, which is `None` if it does not exist.
 ///
 /// No condition counts from before `first_seen`, because the node's own clock may be wrong.
-pub fn unhealthy_condition(
+pub fn unhealthy_conditions(
     node: Option<&Node>,
     rules: &HealthRules,
     first_seen: Timestamp,
-) -> Option<UnhealthyCondition> {
+) -> Vec<UnhealthyCondition> {
     let unhealthy = |reason, message: String, condition: Option<&NodeCondition>, timeout: SignedDuration| {
         let since = condition.and_then(|condition| condition.last_transition_time).unwrap_or(first_seen);
-        let repair_at = since.max(first_seen).checked_add(timeout).unwrap_or(Timestamp::MAX);
-        UnhealthyCondition { reason, message, repair_at }
+        UnhealthyCondition { reason, message, since: since.max(first_seen), timeout }
     };
     let Some(node) = node else {
         let message = "its Node was deleted".to_owned();
-        return Some(unhealthy(UnhealthyReason::NodeMissing, message, None, rules.not_ready_timeout));
+        return vec![unhealthy(UnhealthyReason::NodeMissing, message, None, rules.not_ready_timeout)];
     };
     let mut found = Vec::new();
     if !node.is_ready() {
@@ -62,7 +63,7 @@ pub fn unhealthy_condition(
             found.push(unhealthy(UnhealthyReason::NodeUnhealthy, message, Some(condition), rule.timeout));
         }
     }
-    found.into_iter().min_by_key(|condition| condition.repair_at)
+    found
 }
 
 #[cfg(test)]
@@ -80,14 +81,18 @@ mod tests {
         };
         let rules = HealthRules { not_ready_timeout: SignedDuration::from_secs(900), conditions: vec![deadlock] };
         let check = |node: Option<&Node>| {
-            unhealthy_condition(node, &rules, at(1000)).map(|found| (found.reason, found.repair_at.as_second()))
+            let found = unhealthy_conditions(node, &rules, at(1000));
+            found.iter().map(|found| (found.reason, (found.since + found.timeout).as_second())).collect::<Vec<_>>()
         };
         for (conditions, expected) in [
-            (vec![("Ready", "True", 0), ("KernelDeadlock", "False", 0), ("Other", "True", 0)], None),
-            (vec![("Ready", "Unknown", 2000)], Some((NodeNotReady, 2900))),
-            (vec![("Ready", "False", 0)], Some((NodeNotReady, 1900))),
-            (vec![], Some((NodeNotReady, 1900))),
-            (vec![("Ready", "False", 2000), ("KernelDeadlock", "True", 2100)], Some((NodeUnhealthy, 2160))),
+            (vec![("Ready", "True", 0), ("KernelDeadlock", "False", 0), ("Other", "True", 0)], vec![]),
+            (vec![("Ready", "Unknown", 2000)], vec![(NodeNotReady, 2900)]),
+            (vec![("Ready", "False", 0)], vec![(NodeNotReady, 1900)]),
+            (vec![], vec![(NodeNotReady, 1900)]),
+            (
+                vec![("Ready", "False", 2000), ("KernelDeadlock", "True", 2100)],
+                vec![(NodeNotReady, 2900), (NodeUnhealthy, 2160)],
+            ),
         ] {
             let condition = |(type_, status, since): (&str, &str, i64)| NodeCondition {
                 type_: type_.to_owned(),
@@ -97,6 +102,6 @@ mod tests {
             let node = Node { conditions: conditions.into_iter().map(condition).collect(), ..Node::default() };
             assert_eq!(check(Some(&node)), expected);
         }
-        assert_eq!(check(None), Some((NodeMissing, 1900)));
+        assert_eq!(check(None), [(NodeMissing, 1900)]);
     }
 }

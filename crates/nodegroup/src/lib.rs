@@ -27,6 +27,8 @@ mod random;
 mod secrets;
 mod settings;
 mod state;
+#[cfg(test)]
+mod tests;
 mod triggers;
 mod worker;
 

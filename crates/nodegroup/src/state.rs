@@ -3,9 +3,10 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures::join;
+use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 use kubeocean_api::nodegroup::{NodeGroup, WorkerCluster, WorkerMachine};
-use kubeocean_runtime::{Cache, Objects, Queue, events::Recorder};
+use kubeocean_runtime::{Cache, Objects, Queue, cache::WatchHealth, clock, events::Recorder};
 use parking_lot::Mutex;
 
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
     object::ObjectExt,
     provider::{Provider, ProviderFactory},
     secrets::Secrets,
-    worker::{Worker, tokens},
+    worker::{Worker, outages::Outages, tokens},
 };
 
 /// The result of a cluster's last probe.
@@ -32,7 +33,13 @@ pub struct Context {
     pub providers: Box<dyn ProviderFactory>,
     /// Keeps two machines from taking the same node name or address. Hold it from the check until the status write.
     pub identity_lock: tokio::sync::Mutex<()>,
-    connections: Mutex<HashMap<ClusterKey, Connection>>,
+    probed: Mutex<HashMap<ClusterKey, ProbedCluster>>,
+}
+
+struct ProbedCluster {
+    connection: Connection,
+    /// These outlast the connection, which is replaced after each outage.
+    outages: Outages,
 }
 
 pub struct Queues {
@@ -83,7 +90,7 @@ impl Context {
             events: Recorder::start(&client, "kubeocean-nodegroup"),
             providers,
             identity_lock: tokio::sync::Mutex::default(),
-            connections: Mutex::default(),
+            probed: Mutex::default(),
             client,
         })
     }
@@ -117,20 +124,44 @@ impl Context {
         if let Err(not_found) = self.cluster(cluster) {
             return Some(Err(not_found));
         }
-        self.connections.lock().get(cluster).cloned()
+        self.probed.lock().get(cluster).map(|probed| probed.connection.clone())
     }
 
-    /// Stores the result of a probe. Returns true if it differs from the previous one.
-    pub fn set_connection(&self, cluster: &ClusterKey, connection: Connection) -> bool {
-        let previous = self.connections.lock().insert(cluster.clone(), connection.clone());
-        match (previous, connection) {
-            (Some(Ok(previous)), Ok(worker)) => !Arc::ptr_eq(&previous, &worker),
+    /// Stores the result of a probe that began at `began`. Returns true if it differs from the previous result.
+    pub fn record_probe(&self, cluster: &ClusterKey, began: Timestamp, connection: Connection) -> bool {
+        let mut probed = self.probed.lock();
+        let (previous, mut outages) = match probed.remove(cluster) {
+            Some(ProbedCluster { connection, outages }) => (Some(connection), outages),
+            None => (None, Outages::new(clock::now())),
+        };
+        match &connection {
+            Ok(_) => outages.probe_succeeded(clock::now()),
+            Err(_) => outages.probe_failed(began),
+        }
+        let has_changed = match (&previous, &connection) {
+            (Some(Ok(previous)), Ok(worker)) => !Arc::ptr_eq(previous, worker),
             (Some(Err(previous)), Err(error)) => previous != error,
             _ => true,
-        }
+        };
+        probed.insert(cluster.clone(), ProbedCluster { connection, outages });
+        has_changed
+    }
+
+    /// Returns when a timeout that began at `start` expires. A machine is not at fault for an outage of its cluster,
+    /// so only the time during which the cluster was reachable counts.
+    pub fn deadline(&self, cluster: &ClusterKey, start: Timestamp, timeout: SignedDuration) -> Timestamp {
+        self.probed.lock().get(cluster).map_or(Timestamp::MAX, |probed| probed.outages.deadline(start, timeout))
     }
 
     pub fn remove_connection(&self, cluster: &ClusterKey) {
-        self.connections.lock().remove(cluster);
+        self.probed.lock().remove(cluster);
     }
+}
+
+/// Fails unless the cache's watch is working. Call it before a decision that cannot be undone rests on the cache.
+pub fn require_current(cache: &WatchHealth, kind: &str) -> Result<()> {
+    if cache.is_current() {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::ClusterUnreachable, format!("waiting for the watch of {kind} to work again")))
 }

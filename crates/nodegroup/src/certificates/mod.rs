@@ -18,7 +18,7 @@ use crate::{
     keys::{ClusterKey, GroupKey, MachineKey},
     object::{self, MachineExt, ObjectExt},
     settings,
-    state::{Context, MachineIndex},
+    state::{Context, MachineIndex, require_current},
     worker::{
         Worker,
         csrs::{Csr, CsrState, Signer},
@@ -44,6 +44,7 @@ pub async fn reconcile(context: &Context, key: MachineKey) -> anyhow::Result<Req
         if matches!(&decision, Decision::Approve { new_addresses } if !new_addresses.is_empty()) {
             let api_server = api_server_address(context, &worker, &machine).await?;
             identity_lock = Some(context.identity_lock.lock().await);
+            require_current(worker.nodes.cache.health(), "Nodes")?;
             let is_taken = |address| Some(address) == api_server || is_in_use(context, &worker, &machine, address);
             decision = decide(csr, &machine, &cidrs, is_taken).unwrap_or(decision);
         }

@@ -24,8 +24,9 @@ use crate::{
     error::{Error, ErrorKind, Result},
     keys::{ClusterKey, GroupKey},
     object::{self, ObjectExt},
-    random, settings,
-    state::Context,
+    random,
+    settings::{self, Settings},
+    state::{Context, require_current},
     worker::Worker,
 };
 
@@ -77,17 +78,44 @@ async fn decide(context: &Context, snapshot: &mut GroupSnapshot<'_>) -> Result<P
     let mut plan = snapshot.plan(&settings);
     if matches!(plan, Plan::Create(_) | Plan::Remove(..)) {
         snapshot.list_machines().await?;
-        match snapshot.plan(&settings) {
-            Plan::Remove(RemovalReason::ScaleDown, _) => snapshot.list_workloads(&worker).await?,
-            // The last probe may be seconds old, and an outage looks like unhealthy nodes.
-            Plan::Remove(..) => worker.nodes.check_reachable().await?,
-            _ => {}
-        }
         plan = snapshot.plan(&settings);
+    }
+    if matches!(plan, Plan::Remove(..)) {
+        plan = confirm_removal(context, snapshot, &settings, &worker, plan).await?;
     }
     // A group that is not Ready is validated too, so that its condition names a bad Secret before it needs a machine.
     if plan.needs_new_machines() || !matches!(plan, Plan::Remove(..)) && !is_reported_ready(group) {
         validate_for_new_machines(context, group, &worker).await?;
+    }
+    Ok(plan)
+}
+
+/// Plans again from the live Nodes of the machines that would be removed, since a removal cannot be undone.
+async fn confirm_removal(
+    context: &Context,
+    snapshot: &mut GroupSnapshot<'_>,
+    settings: &Settings,
+    worker: &Worker,
+    mut plan: Plan,
+) -> Result<Plan> {
+    if let Plan::Remove(RemovalReason::ScaleDown, _) = plan {
+        snapshot.list_workloads(worker).await?;
+        plan = snapshot.plan(settings);
+    }
+    // If a Node turns out to be healthy, the new plan may choose another machine, whose Node is then read too.
+    while let Plan::Remove(_, machines) = &plan
+        && snapshot.read_live_nodes(worker, machines).await?
+    {
+        plan = snapshot.plan(settings);
+    }
+    if matches!(plan, Plan::Remove(..)) {
+        // The spec, and the other Nodes that maxUnhealthy and maxUnavailable count, still come from the caches.
+        require_current(context.groups.health(), "NodeGroups")?;
+        require_current(worker.nodes.cache.health(), "Nodes")?;
+        // The last probe may be seconds old, and an outage makes joins fail.
+        if !snapshot.has_live_nodes() {
+            worker.nodes.check_reachable().await?;
+        }
     }
     Ok(plan)
 }

@@ -23,7 +23,7 @@ use crate::{
     object::{MachineExt, ObjectExt},
     settings::{HealthRules, Settings},
     state::{Connection, Context, MachineIndex},
-    worker::{Worker, pods::Workloads},
+    worker::{Worker, nodes::Node, pods::Workloads},
 };
 
 const CONCURRENT_READS: usize = 8;
@@ -38,6 +38,8 @@ pub struct GroupSnapshot<'a> {
     pub objects: Vec<Arc<WorkerMachine>>,
     /// What runs on each node, by the node's name.
     workloads: HashMap<String, Workloads>,
+    /// The Nodes that were read from the API server, by name. They take precedence over the cache.
+    live_nodes: HashMap<String, Option<Arc<Node>>>,
 }
 
 impl<'a> GroupSnapshot<'a> {
@@ -50,6 +52,7 @@ impl<'a> GroupSnapshot<'a> {
             now: clock::now(),
             objects: context.machines.find(&MachineIndex::Group(GroupKey::of(group))),
             workloads: HashMap::new(),
+            live_nodes: HashMap::new(),
         }
     }
 
@@ -70,6 +73,25 @@ impl<'a> GroupSnapshot<'a> {
             .map(async |node| Ok::<_, Error>((node.to_owned(), worker.pods.workloads_on(node).await?)));
         self.workloads = stream::iter(reads).buffer_unordered(CONCURRENT_READS).try_collect().await?;
         Ok(())
+    }
+
+    /// Reads the Nodes of these machines from the API server. Returns false if there was none left to read.
+    pub async fn read_live_nodes(&mut self, worker: &Worker, machines: &[String]) -> Result<bool> {
+        let chosen = self.objects.iter().filter(|machine| machines.iter().any(|name| name == machine.name()));
+        // Only a running machine's health depends on its Node.
+        let nodes =
+            chosen.filter(|machine| machine.phase() == Phase::Running).filter_map(|machine| machine.node_name());
+        let reads = nodes
+            .filter(|node| !self.live_nodes.contains_key(*node))
+            .map(async |node| Ok::<_, Error>((node.to_owned(), worker.nodes.get_live(node).await?)));
+        let read: Vec<_> = stream::iter(reads).buffer_unordered(CONCURRENT_READS).try_collect().await?;
+        let has_read = !read.is_empty();
+        self.live_nodes.extend(read);
+        Ok(has_read)
+    }
+
+    pub fn has_live_nodes(&self) -> bool {
+        !self.live_nodes.is_empty()
     }
 
     pub fn plan(&self, settings: &Settings) -> Plan {
@@ -130,9 +152,16 @@ impl<'a> GroupSnapshot<'a> {
             _ => return (MachineHealth::Joining, stored),
         };
         let first_seen = condition::not_ready(conditions).map_or(self.now, |ready| ready.last_transition_time.0);
-        let node = machine.node_name().and_then(|name| worker.nodes.cache.get(name));
-        match health::unhealthy_condition(node.as_deref(), rules, first_seen.max(worker.connected_at)) {
-            Some(unhealthy) => (MachineHealth::Unhealthy(unhealthy.repair_at), Some((&unhealthy).into())),
+        let node = machine.node_name().and_then(|name| match self.live_nodes.get(name) {
+            Some(live) => live.clone(),
+            None => worker.nodes.cache.get(name),
+        });
+        let cluster = ClusterKey::of_group(self.group);
+        let conditions = health::unhealthy_conditions(node.as_deref(), rules, first_seen);
+        let deadlines =
+            conditions.iter().map(|found| (self.context.deadline(&cluster, found.since, found.timeout), found));
+        match deadlines.min_by_key(|(repair_at, _)| *repair_at) {
+            Some((repair_at, condition)) => (MachineHealth::Unhealthy(repair_at), Some(condition.into())),
             None => (MachineHealth::Ready, None),
         }
     }

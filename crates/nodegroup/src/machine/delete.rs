@@ -20,7 +20,7 @@ use crate::{
     error::Result,
     object::ObjectExt,
     provider::ReleaseState,
-    worker::{Worker, nodes::Node, pods::DrainState},
+    worker::{nodes::Node, pods::DrainState},
 };
 
 impl MachineReconciler<'_> {
@@ -82,17 +82,17 @@ impl MachineReconciler<'_> {
                 Progress::Waiting(WaitReason::DrainBlocked(format!("cannot evict {}", short_list(&pods))))
             }
         });
-        if result == Ok(Progress::Done) || !self.has_drain_timed_out(&worker) {
+        if result == Ok(Progress::Done) || !self.has_drain_timed_out() {
             return result;
         }
         self.context.events.warning(self.machine.object_ref(&()), "DrainTimedOut", &condition_text(&result).message);
         Ok(Progress::Done)
     }
 
-    fn has_drain_timed_out(&self, worker: &Worker) -> bool {
+    fn has_drain_timed_out(&self) -> bool {
         let Some(timeout) = self.settings.as_ref().and_then(|settings| settings.drain_timeout) else { return false };
         let began = self.machine.metadata.deletion_timestamp.as_ref().map_or(self.now, |time| time.0);
-        self.now.duration_since(began.max(worker.connected_at)) >= timeout
+        self.has_expired(began, timeout)
     }
 
     /// An error quarantines the machine. It then keeps its host from other machines, and shows the error until a

@@ -71,11 +71,13 @@ impl MachineReconciler<'_> {
     }
 
     async fn provision_or_time_out(&mut self, worker: &Worker) -> Result<Progress> {
-        let expired = self.expired_join_timeout(worker);
+        let expired = self.expired_join_timeout();
         let result = match &self.status.node_name {
             None => self.choose_node_name(worker).await,
             Some(name) => {
-                let node = worker.nodes.cache.get(name);
+                // The machine must not fail only because the cache lacks its Node, or has an old version of it.
+                let node =
+                    if expired.is_some() { worker.nodes.get_live(name).await? } else { worker.nodes.cache.get(name) };
                 self.provision(worker, node).await
             }
         };
@@ -89,9 +91,9 @@ impl MachineReconciler<'_> {
     }
 
     /// Returns the group's `joinTimeout` if the machine has used it up.
-    fn expired_join_timeout(&self, worker: &Worker) -> Option<SignedDuration> {
+    fn expired_join_timeout(&self) -> Option<SignedDuration> {
         let (timeout, claimed) = (self.settings.as_ref()?.join_timeout, self.status.claim_time.as_ref()?.0);
-        (self.now.duration_since(claimed.max(worker.connected_at)) >= timeout).then_some(timeout)
+        self.has_expired(claimed, timeout).then_some(timeout)
     }
 
     /// The name must be unused, because deleting the machine drains and deletes the Node of that name.
@@ -211,7 +213,8 @@ impl MachineReconciler<'_> {
             worker.nodes.apply_template(node, self.machine).await?;
         }
         let rules = self.settings.as_ref().map_or_else(HealthRules::default, |settings| settings.health.clone());
-        Ok(match health::unhealthy_condition(node.as_deref(), &rules, self.now) {
+        let conditions = health::unhealthy_conditions(node.as_deref(), &rules, self.now);
+        Ok(match conditions.into_iter().min_by_key(|condition| condition.timeout) {
             Some(condition) => Progress::Waiting(WaitReason::Unhealthy(condition)),
             None => Progress::Done,
         })

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
 use kubeocean_api::{
@@ -18,7 +18,7 @@ use super::progress::{Progress, condition_text};
 use crate::{
     condition::READY,
     error::{Error, ErrorKind, Result},
-    keys::{GroupKey, MachineKey},
+    keys::{ClusterKey, GroupKey, MachineKey},
     object::{self, MachineExt},
     settings::Settings,
     state::{Connection, Context},
@@ -73,6 +73,10 @@ impl<'a> MachineReconciler<'a> {
     /// Returns the current time in whole seconds, as the API server stores it.
     pub fn status_time(&self) -> Time {
         Conditions::after(&[], None, self.now).now()
+    }
+
+    pub fn has_expired(&self, start: Timestamp, timeout: SignedDuration) -> bool {
+        self.context.deadline(&ClusterKey::of_machine(self.machine), start, timeout) <= self.now
     }
 
     pub async fn revoke_token(&mut self) -> Result<()> {

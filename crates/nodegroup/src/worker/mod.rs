@@ -3,6 +3,7 @@
 pub mod csrs;
 pub mod endpoint;
 pub mod nodes;
+pub mod outages;
 pub mod permissions;
 pub mod pods;
 pub mod tokens;
@@ -10,10 +11,9 @@ pub mod tokens;
 use std::{sync::Arc, time::Duration};
 
 use futures::join;
-use jiff::Timestamp;
 use kube::Client;
 use kubeocean_api::nodegroup::WorkerCluster;
-use kubeocean_runtime::{clock, credential::Credential};
+use kubeocean_runtime::{cache::Freshness, credential::Credential};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{csrs::Csrs, endpoint::Endpoint, nodes::Nodes, pods::Pods, tokens::Tokens};
@@ -29,8 +29,6 @@ pub struct Worker {
     pub csrs: Arc<Csrs>,
     pub pods: Pods,
     pub tokens: Tokens,
-    /// Timeouts do not count time before this, because a machine is not at fault for an outage.
-    pub connected_at: Timestamp,
     _watches: AbortOnDropHandle<()>,
 }
 
@@ -48,11 +46,11 @@ impl Worker {
             .await
             .map_err(|_| Error::new(ErrorKind::ClusterUnreachable, "cannot list its nodes and certificate requests"))?;
         let (pods, tokens) = (Pods::new(&client), Tokens::new(&client));
-        Ok(Self { client, credential, nodes, csrs, pods, tokens, connected_at: clock::now(), _watches: watches })
+        Ok(Self { client, credential, nodes, csrs, pods, tokens, _watches: watches })
     }
 
     pub fn has_stale_cache(&self) -> bool {
-        self.nodes.cache.health().is_refused() || self.csrs.cache.health().is_refused()
+        [self.nodes.cache.freshness(), self.csrs.cache.freshness()].contains(&Freshness::Stale)
     }
 
     pub async fn endpoint(&self, cluster: &WorkerCluster) -> Result<Endpoint> {

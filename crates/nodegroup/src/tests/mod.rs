@@ -1,0 +1,8 @@
+//! Runs the real reconcilers on an in-memory API server, with a paused clock and an in-memory provider.
+
+mod certificates;
+mod fixture;
+mod lifecycle;
+mod provider;
+mod stale_caches;
+mod timeouts;
