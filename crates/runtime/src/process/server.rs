@@ -62,18 +62,20 @@ pub struct Server {
 }
 
 impl Server {
+    /// A server that opens no port, and ends when `stop` is cancelled.
+    pub fn new(client: Client, stop: CancellationToken) -> Self {
+        Self { client, bind_address: None, ready: Arc::default(), stop }
+    }
+
     pub async fn start(options: &ServerOptions) -> anyhow::Result<Self> {
         start_logging(options)?;
         // Some runtimes start a container with 1024 open files, and a proxier needs one for each vnode.
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             tracing::warn!(%error, "cannot raise the limit on open files");
         }
-        let server = Self {
-            stop: stop_on_signals()?,
-            client: crate::client::home(options.kubeconfig.as_deref(), options.namespace.as_deref()).await?,
-            bind_address: options.bind_address,
-            ready: Arc::default(),
-        };
+        let stop = stop_on_signals()?;
+        let client = crate::client::home(options.kubeconfig.as_deref(), options.namespace.as_deref()).await?;
+        let server = Self { bind_address: options.bind_address, ..Self::new(client, stop) };
         let ready = server.ready.clone();
         let readiness = move || async move {
             if ready.load(Ordering::Relaxed) {

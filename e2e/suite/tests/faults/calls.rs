@@ -42,6 +42,12 @@ fn a_pod_costs_only_the_calls_that_it_needs() {
     team.run("second", VNODE, mounts());
     assert_eq!(calls(&world), start);
 
+    // A pod that must not run twice is marked before its physical pod is created.
+    team.run("once", VNODE, merged(mounts(), yaml("restartPolicy: Never")));
+    assert_eq!(calls(&world), [&start[..2], &[STATUS], &start[2..]].concat());
+    COMPUTING.remove("pods", &team.key("once"));
+    calls(&world);
+
     world.kill(SYNCER);
     let renewals = || world.record().iter().filter(|(call, _)| call.path.ends_with(&format!("leases/{VNODE}"))).count();
     eventually!(renewals() >= 2);

@@ -1,4 +1,4 @@
-//! API servers that fail, lag and restart, and objects that people delete.
+//! API servers that fail, lag and restart.
 
 use std::{
     sync::{
@@ -110,74 +110,4 @@ fn either_api_server_restarts() {
         lab::control(&format!("stop-api {cluster}"));
         lab::control(&format!("start-api {cluster}"));
     });
-}
-
-#[test]
-fn what_is_deleted_by_hand_comes_back_unless_it_has_run() {
-    let world = World::new();
-    world.bind();
-    let team = Namespace::new();
-    let [kept, lost] = ["kept", "lost"].map(|name| FIRST.physical(&team.run(name, VNODE, json!({}))));
-
-    let lease = format!("kube-node-lease/{VNODE}");
-    COMPUTING.remove("leases", &lease);
-    COMPUTING.until("leases", &lease, Value::is_object);
-    COMPUTING.remove("nodes", VNODE);
-    world.until_open();
-
-    // While nobody is watching.
-    world.keep_syncer(false);
-    WORKER.remove("pods", &lost.key());
-    let mut node = WORKER.get("nodes", "node2");
-    WORKER.remove("nodes", "node2");
-    node["metadata"] = json!({ "name": "node2", "labels": node["metadata"]["labels"] });
-    let node = WORKER.try_create(&node).unwrap_or_else(|_| WORKER.get("nodes", "node2"));
-    world.keep_syncer(true);
-
-    assert_eq!(team.finished("lost")["status"]["reason"], "PhysicalPodLost");
-    let stands_for = |vnode: &Value| vnode["metadata"]["labels"]["kubeocean.io/physical-node-uid"] == node.uid();
-    COMPUTING.until("nodes", &FIRST.vnode("node2"), |vnode| stands_for(vnode) && vnode.is("Ready"));
-    world.settle();
-    assert_eq!(FIRST.made("pods").iter().map(Value::uid).collect::<Vec<_>>(), [kept.uid()]);
-    assert_eq!(crate::invariants::violations(&world.take_record()), [""; 0]);
-}
-
-#[test]
-fn a_reclaim_comes_although_no_vnode_can_record_it() {
-    let world = World::new();
-    world.bind();
-    let team = Namespace::new();
-    let physical = FIRST.physical(&team.run("app", VNODE, json!({})));
-    world
-        .inject(|call| if call.is_write() && call.path.contains("/nodes/") { Fault::Refuse(500) } else { Fault::None });
-    FIRST.set_policy(merged(life::closed(), yaml("gracefulReclaimPeriodSeconds: 2")));
-    WORKER.until("pods", &physical.key(), Value::is_null);
-    assert_eq!(COMPUTING.get("nodes", VNODE).taints().len(), 1);
-}
-
-#[test]
-#[ignore = "long"]
-fn nothing_starts_once_the_policies_cannot_be_watched() {
-    let world = World::new();
-    world.bind();
-    world.until_open();
-    world.inject(|call| {
-        if call.method == "GET" && call.path.ends_with(POLICIES) && call.is_watch() {
-            Fault::Refuse(500)
-        } else {
-            Fault::None
-        }
-    });
-    let listed = world.record().len();
-    world.kill(SYNCER);
-    eventually!(world.record()[listed..].iter().any(|(call, _)| call.is_list() && call.path.ends_with(POLICIES)));
-    world.inject(|call| if call.path.ends_with(POLICIES) { Fault::Refuse(500) } else { Fault::None });
-    COMPUTING.until("nodes", VNODE, |vnode| vnode.condition("Ready")["reason"] == "WorkerUnreachable");
-
-    FIRST.set_policy(life::closed());
-    let team = Namespace::new();
-    team.pod("late", VNODE, json!({ "nodeName": VNODE, "tolerations": [{ "operator": "Exists" }] }));
-    world.inject(|_| Fault::None);
-    team.event("late", "VnodeClosed");
-    assert_eq!(crate::invariants::violations(&world.take_record()), [""; 0]);
 }

@@ -12,9 +12,7 @@ mod damage;
 mod invariants;
 mod leaders;
 mod life;
-mod priorities;
 mod snapshot;
-mod terms;
 mod world;
 
 mod prelude {

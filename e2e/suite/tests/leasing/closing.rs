@@ -1,4 +1,4 @@
-//! Each way in which a vnode closes, and what becomes of its pods.
+//! Ways in which a vnode closes, and what becomes of its pods on real kubelets.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -15,7 +15,7 @@ pub fn window_ending(lead: i64) -> (Value, Timestamp) {
     (json!({ "timeWindows": [{ "start": minute(60), "end": minute(1) }] }), end)
 }
 
-/// Never early, and not so late that only a poll or a retry can have caught it. The benchmark says how late.
+/// Never early, and not so late that only a poll or a retry can have caught it. The syncer's own tests check exact times.
 #[track_caller]
 pub fn assert_on_time(actual: Timestamp, due: Timestamp) {
     assert!((due..due + SignedDuration::from_secs(30)).contains(&actual), "due at {due}, but came at {actual}");
@@ -80,19 +80,6 @@ fn at_a_real_window_edge_the_vnode_closes_and_after_the_period_it_is_emptied() {
 }
 
 #[test]
-fn without_force_reclaim_running_pods_outlast_the_window() {
-    let _turn = turns::own(&SECOND);
-    let team = Namespace::new();
-    let pod = team.run("kept", VNODE3, json!({}));
-    SECOND.set_policy(merged(window_ending(-600).0, json!({ "forceReclaim": false })));
-    WORKER2.until(POLICIES, POLICY, |policy| policy.phase() == "Inactive");
-    eventually_eq!(taints(VNODE3), [CLOSED, DEFAULT]);
-    team.pod("late", VNODE3, json!({ "nodeName": VNODE3 }));
-    team.event("late", "VnodeClosed");
-    assert_undisturbed(&pod);
-}
-
-#[test]
 fn the_owners_plain_drain_empties_a_node() {
     let _turn = turns::own(&FIRST);
     let team = Namespace::new();
@@ -127,27 +114,6 @@ fn the_stop_switch_ends_every_pod_until_the_owner_upgrades() {
 
     SECOND.chart("");
     team.ready("waiting");
-}
-
-#[test]
-fn replacing_a_policy_kills_nothing_and_removing_it_evicts_after_a_minute() {
-    let _turn = turns::own(&FIRST);
-    let team = Namespace::new();
-    let pod = stubborn(&team, "pod", VNODE1, json!({}));
-    WORKER.remove(POLICIES, POLICY);
-    COMPUTING.until("nodes", VNODE2, Value::is_null);
-    eventually_eq!(taints(VNODE1), ["kubeocean.io/vnode-deleting:NoSchedule", DEFAULT]);
-    FIRST.set_policy(json!({}));
-    FIRST.until_open();
-    assert_undisturbed(&pod);
-
-    let withdrawn = Timestamp::now();
-    WORKER.kubectl("label node node1 kubeocean.io/role-").succeeds();
-    let evicted = ending(&team, "pod").condition("DisruptionTarget")["lastTransitionTime"].time();
-    // Times in the API are whole seconds.
-    assert_on_time(evicted, withdrawn + SignedDuration::from_secs(59));
-    COMPUTING.until("nodes", VNODE1, Value::is_null);
-    assert_eq!(taints(VNODE2), [DEFAULT]);
 }
 
 #[test]

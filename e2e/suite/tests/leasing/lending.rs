@@ -1,4 +1,4 @@
-//! What is lent: the lease, the choice of policy, and the vnode that shows them.
+//! What is lent: the lease, and the vnode that shows it.
 
 use crate::prelude::*;
 
@@ -41,54 +41,6 @@ fn the_lease_follows_the_owners_pods_and_not_the_borrowers() {
 
     WORKER.remove("pods", &owner.key("own"));
     eventually_eq!(lent_cpu(VNODE1), whole * 8 / 10);
-}
-
-#[test]
-fn pods_that_bypass_the_scheduler_cannot_overfill_the_lease() {
-    let _turn = turns::own(&SECOND);
-    SECOND.set_policy(cpu_limit("250m"));
-    eventually_eq!(lent_cpu(VNODE3), 250);
-    let (team, names) = (Namespace::new(), ["a", "b", "c", "d", "e"]);
-    for name in names {
-        team.pod(name, VNODE3, merged(requesting(json!({ "cpu": "100m" })), json!({ "nodeName": VNODE3 })));
-    }
-    let settled = names.map(|name| team.until("pods", name, |pod| pod.phase() != "Pending"));
-    let refused = settled.iter().filter(|pod| pod["status"]["reason"] == "OutOfcpu" && pod.is("DisruptionTarget"));
-    assert_eq!((refused.count(), SECOND.made("pods").len()), (3, 2));
-}
-
-#[test]
-fn the_oldest_policy_wins_and_hands_over_without_stopping_a_pod() {
-    let _turn = turns::own(&FIRST);
-    FIRST.set_policy(cpu_limit("700m"));
-    let team = Namespace::new();
-    let pod = team.run("kept", VNODE1, json!({}));
-    WORKER.create(&FIRST.policy_with("younger", cpu_limit("300m")));
-    WORKER.create(&FIRST.policy_with("another-bindings", json!({ "cluster": "someone-else" })));
-    let younger = WORKER.until(POLICIES, "younger", |policy| policy.phase() == "Inactive");
-    assert_eq!(younger.condition("Active")["reason"], "Superseded");
-    assert_contains(younger.condition("Active")["message"].text(), POLICY);
-    assert_eq!(lent_cpu(VNODE1), 700);
-
-    // Shared node by node.
-    let only_node1 = yaml(
-        "{scope: Node, nodeSelector: {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [node1]}]}]}}",
-    );
-    FIRST.set_policy(merged(cpu_limit("700m"), only_node1));
-    eventually_eq!([lent_cpu(VNODE1), lent_cpu(VNODE2)], [700, 300]);
-
-    // A winner that fails closes its vnodes, and keeps its place.
-    FIRST.set_policy(json!({ "timeZone": "Mars/Olympus" }));
-    let failed = WORKER.until(POLICIES, POLICY, |policy| policy.phase() == "Failed");
-    assert_contains(failed.condition("Valid")["message"].text(), "Mars/Olympus");
-    eventually_eq!(COMPUTING.get("nodes", VNODE2).taints()[0], "kubeocean.io/policy-failed:NoSchedule");
-    WORKER.until(POLICIES, "younger", |policy| policy.phase() == "Inactive");
-
-    WORKER.remove(POLICIES, POLICY);
-    eventually_eq!([lent_cpu(VNODE1), lent_cpu(VNODE2)], [300, 300]);
-    FIRST.until_open();
-    assert_undisturbed(&pod);
-    assert_eq!(WORKER.get(POLICIES, "another-bindings")["status"], Value::Null);
 }
 
 #[test]

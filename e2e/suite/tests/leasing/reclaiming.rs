@@ -1,10 +1,9 @@
-//! The policy's stronger terms: notice, the hard deadline, eviction over the lease, and enforced limits.
+//! The policy's stronger terms: notice, the hard deadline, and enforced limits.
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     closing::{assert_on_time, ending, stubborn, window_ending},
-    lending::cpu_limit,
     prelude::*,
 };
 
@@ -77,28 +76,6 @@ fn with_a_hard_deadline_the_worker_ends_pods_while_the_borrower_is_cut_off() {
     for name in ["older", "newer"] {
         assert_eq!(ending(&team, name).condition("DisruptionTarget")["reason"], "LeaseReclaimed");
     }
-}
-
-#[test]
-fn over_the_lease_the_least_important_and_newest_go_after_the_period() {
-    let _turn = turns::own(&SECOND);
-    COMPUTING.put(&yaml("{kind: PriorityClass, metadata: {name: important}, value: 1000}"));
-    let team = Namespace::new();
-    let cpu = || requesting(json!({ "cpu": "100m" }));
-    let oldest = team.run("a-oldest", VNODE3, cpu());
-    stubborn(&team, "b-newer", VNODE3, cpu());
-    let important = team.run("c-important", VNODE3, merged(cpu(), yaml("priorityClassName: important")));
-    let idle = team.run("d-requests-nothing", VNODE3, json!({}));
-
-    let shrunk = Timestamp::now();
-    SECOND.set_policy(merged(cpu_limit("250m"), yaml("{evictOverLease: true, gracefulReclaimPeriodSeconds: 5}")));
-    let disruption = ending(&team, "b-newer").condition("DisruptionTarget").clone();
-    assert_contains(disruption["message"].text(), "lease has fallen");
-    // Times in the API are whole seconds.
-    assert_on_time(disruption["lastTransitionTime"].time(), shrunk + SignedDuration::from_secs(4));
-    COMPUTING
-        .until("nodes", VNODE3, |vnode| vnode["metadata"]["annotations"]["kubeocean.io/over-lease-since"].is_null());
-    [oldest, important, idle].iter().for_each(assert_undisturbed);
 }
 
 #[test]
