@@ -302,6 +302,9 @@ spec:
                 description: |-
                   `Ready`, whose reason and message name what is wrong, and its parts `Connected`, `SyncerReady` and
                   `ProxierReady`. The proxier adds `ServingCertificate` and `KubeletsVerified`, which do not bear on `Ready`.
+                  The syncer adds two conditions, each absent until it has first been false. `CachesSynced` is false while the
+                  syncer cannot list or watch something in this cluster, which makes `SyncerReady` and `Ready` false.
+                  `CleanedUp` is false while an unbinding waits for something that does not go by itself, which its message names.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

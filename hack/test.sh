@@ -8,7 +8,7 @@ cd "$KUBEOCEAN_ROOT"
 # These run first, one after the other. A failure among them ends the run.
 QUICK_STAGES=(lint unit)
 # These mostly wait, so two run at once. The longest come first, so that both lanes end at about the same time.
-LANE_STAGES=(leasing faults nodegroup skew upgrade lab demo release)
+LANE_STAGES=(leasing faults nodegroup skew upgrade binding lab demo release)
 LONG_ONLY_STAGES=(skew upgrade release)
 STAGES=("${QUICK_STAGES[@]}" "${LANE_STAGES[@]}")
 export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=dev
@@ -83,6 +83,10 @@ stage_demo() (
 
 stage_faults() {
   e2e/lab/lab.sh run --simulated -- "${CARGO_TEST[@]}" --test faults -- --test-threads 1 --show-output "${INCLUDE[@]}"
+}
+
+stage_binding() {
+  e2e/lab/lab.sh run --simulated -- "${CARGO_TEST[@]}" --test binding -- --test-threads 1
 }
 
 stage_nodegroup() { if ((LONG)); then e2e/suite/nodegroup.sh --long; else e2e/suite/nodegroup.sh; fi; }

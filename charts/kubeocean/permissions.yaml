@@ -6,6 +6,8 @@ manager:
     - {apiGroups: [cloud.tencent.com], resources: [clusterbindings/status], verbs: [patch]}
     # A binding's Secret can be in any namespace. The watch reads only metadata.
     - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+    # To remove the vnodes of an abandoned worker whose syncer cannot do it.
+    - {apiGroups: [""], resources: [nodes], verbs: [list, patch, delete]}
     # The proxiers' serving certificates.
     - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list, watch, delete]}
     - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval], verbs: [patch]}

@@ -11,3 +11,10 @@ name: {{ index . 1 | quote }}
 namespace: {{ (first .).Values.namespace.name | quote }}
 labels: {{- include "worker.labels" . | nindent 2 }}
 {{- end -}}
+
+{{/* Takes a namespace's name. One that is marked to be kept stays so: `kubeocean bind` marks those that it did not make. */}}
+{{- define "worker.keepNamespace" -}}
+{{- if eq (dig "metadata" "annotations" "helm.sh/resource-policy" "" (lookup "v1" "Namespace" "" .)) "keep" }}
+  annotations: {helm.sh/resource-policy: keep}
+{{- end }}
+{{- end -}}

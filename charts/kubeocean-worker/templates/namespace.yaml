@@ -6,6 +6,7 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: {{ .Values.namespace.name | quote }}
+  {{- include "worker.keepNamespace" .Values.namespace.name }}
   {{- $labels := merge (dict) .Values.namespace.labels (dict "pod-security.kubernetes.io/enforce" .Values.namespace.podSecurity) }}
   labels: {{- include "worker.labels" (list . $labels) | nindent 4 }}
 {{- end }}

@@ -16,3 +16,10 @@ name: {{ last . | quote }}
 namespace: {{ (first .).Values.namespace.name | quote }}
 labels: {{- include "kubeocean.labels" (first .) | nindent 2 }}
 {{- end -}}
+
+{{/* Takes a namespace's name. One that is marked to be kept stays so: `kubeocean bind` marks those that it did not make. */}}
+{{- define "kubeocean.keepNamespace" -}}
+{{- if eq (dig "metadata" "annotations" "helm.sh/resource-policy" "" (lookup "v1" "Namespace" "" .)) "keep" }}
+  annotations: {helm.sh/resource-policy: keep}
+{{- end }}
+{{- end -}}

@@ -3,6 +3,7 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: {{ .Values.namespace.name | quote }}
+  {{- include "kubeocean.keepNamespace" .Values.namespace.name }}
   labels: {{- merge (dict) .Values.namespace.labels (include "kubeocean.labels" . | fromYaml) | toYaml | nindent 4 }}
 ---
 {{- end }}
@@ -11,5 +12,6 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: kubeocean-fake
+  {{- include "kubeocean.keepNamespace" "kubeocean-fake" }}
   labels: {{- include "kubeocean.labels" . | nindent 4 }}
     pod-security.kubernetes.io/enforce: privileged

@@ -195,6 +195,14 @@ rules:
     - list
     - watch
   - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - list
+    - patch
+    - delete
+  - apiGroups:
     - certificates.k8s.io
     resources:
     - certificatesigningrequests
@@ -800,3 +808,44 @@ spec:
           volumeMounts: [{"mountPath":"/etc/kubeocean/proxier-template","name":"kubeocean-proxier-template","readOnly":true},{"mountPath":"/etc/kubeocean/syncer-template","name":"kubeocean-syncer-template","readOnly":true}]
           livenessProbe: {"httpGet":{"path":"/healthz","port":8081},"initialDelaySeconds":15,"periodSeconds":20,"timeoutSeconds":5}
           readinessProbe: {"httpGet":{"path":"/readyz","port":8081},"initialDelaySeconds":0,"periodSeconds":2,"timeoutSeconds":5}
+---
+# Source: kubeocean/templates/uninstall-check.yaml
+# Refuses `helm uninstall` while ClusterBindings exist. `--no-hooks` skips it.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: "kubeocean-uninstall-check"
+  namespace: "kubeocean-system"
+  labels:
+    app.kubernetes.io/name: "kubeocean"
+    app.kubernetes.io/instance: "kubeocean"
+    app.kubernetes.io/part-of: kubeocean
+  annotations:
+    helm.sh/hook: pre-delete
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    helm.sh/hook-output-log-policy: hook-failed
+spec:
+  backoffLimit: 0
+  activeDeadlineSeconds: 120
+  ttlSecondsAfterFinished: 3600
+  template:
+    spec:
+      restartPolicy: Never
+      serviceAccountName: "kubeocean-manager"
+      enableServiceLinks: false
+      securityContext: {"runAsGroup":65532,"runAsNonRoot":true,"runAsUser":65532,"seccompProfile":{"type":"RuntimeDefault"}}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: node.kubernetes.io/instance-type, operator: NotIn, values: [vnode]}
+      containers:
+        - name: check
+          image: "localhost/kubeocean:0.2.0"
+          imagePullPolicy: IfNotPresent
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true}
+          resources: {"limits":{"memory":"256Mi"},"requests":{"cpu":"10m","memory":"32Mi"}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          args: [check-uninstall]
+

@@ -14,9 +14,8 @@ use kube::{
 };
 use kubeocean_api::{ClusterBinding, names::ANCHOR};
 use kubeocean_runtime::{Binding, Object, Objects, client, yaml::YamlError};
-use kubeocean_translate::{anchor::Anchor, json};
+use kubeocean_translate::anchor::Anchor;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::output::progress;
@@ -185,14 +184,6 @@ impl Cluster {
             (None, names) => format!("name one of the ClusterBindings: {names}"),
         })
     }
-}
-
-pub fn as_json(object: &Object) -> Value {
-    json!(object)
-}
-
-pub fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
-    json::find(&object["status"]["conditions"], "type", type_)
 }
 
 pub fn duration(text: &str) -> anyhow::Result<Duration> {

@@ -12,7 +12,7 @@ use kubeocean_runtime::{
 use kubeocean_translate::json;
 use serde_json::{Value, json};
 
-use crate::{manifests::Component, state::Manager, status::ServerPod};
+use crate::{manifests::Component, server_pod::ServerPod, state::Manager};
 
 #[derive(Debug, PartialEq)]
 pub struct Request {

@@ -1,5 +1,6 @@
 //! The manager: for each ClusterBinding it checks the worker, claims it, and keeps a syncer and a proxier running.
 
+mod abandon;
 mod certificates;
 mod manifests;
 mod metrics;
@@ -7,8 +8,12 @@ mod owned;
 pub mod permissions;
 mod problem;
 mod reconcile;
+mod server_pod;
 mod state;
 mod status;
+#[cfg(test)]
+mod tests;
+mod triggers;
 pub mod uninstall;
 mod worker;
 
@@ -23,7 +28,7 @@ use kubeocean_runtime::{
 
 use crate::{manifests::Templates, state::Manager};
 
-/// Bindings whose workers don't answer wait out their deadlines side by side, and hold up no other.
+/// How many bindings are reconciled at once. It is high so that workers that do not answer hold up no other binding.
 const CONCURRENCY: usize = 64;
 
 #[derive(Debug, clap::Args)]
@@ -61,17 +66,22 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let templates = Templates::read(&options.syncer_template_dir, &options.proxier_template_dir)?;
     let work = async {
         let client = paced(&server.client, options.kube_client_qps, options.kube_client_burst);
-        let manager = Arc::new(Manager::new(client, templates));
-        state::connect(&manager);
-        let reconcile = async {
-            manager.synced().await;
-            join!(
-                manager.queue.run(CONCURRENCY, |name| reconcile::reconcile(&manager, name)),
-                manager.approvals.run(CONCURRENCY, |name| certificates::reconcile(&manager, name)),
-            )
-        };
-        join!(manager.watch(), reconcile);
+        run_controllers(Manager::new(client, templates, worker::connect_over_tls())).await;
         Ok(())
     };
     options.election.lead(&server, "kubeocean-manager-leader", work).await
+}
+
+/// Never returns.
+async fn run_controllers(manager: Manager) {
+    let manager = Arc::new(manager);
+    triggers::subscribe(&manager);
+    let reconcile = async {
+        manager.synced().await;
+        join!(
+            manager.queue.run(CONCURRENCY, |name| reconcile::reconcile(&manager, name)),
+            manager.approvals.run(CONCURRENCY, |name| certificates::reconcile(&manager, name)),
+        )
+    };
+    join!(manager.watch(), triggers::watch_secrets(&manager), reconcile);
 }

@@ -1,4 +1,5 @@
-//! The objects that a binding gets. The chart supplies the pod templates, and this adds what is the binding's own.
+//! The objects that a binding gets. The chart supplies the pod templates, and this module adds the binding's name and
+//! credential to them.
 
 use std::path::Path;
 
@@ -54,6 +55,12 @@ impl Templates {
             parse().with_context(|| format!("cannot read the template {}", path.display()))
         };
         Ok(Self { syncer: read(syncer)?, proxier: read(proxier)? })
+    }
+
+    #[cfg(test)]
+    pub fn minimal() -> Self {
+        let spec = Self::parse("spec: {template: {metadata: {}, spec: {containers: [{name: server}]}}}").unwrap();
+        Self { syncer: spec.clone(), proxier: spec }
     }
 
     fn parse(text: &str) -> anyhow::Result<Value> {
@@ -126,7 +133,8 @@ pub fn credential_name(binding: &Binding) -> String {
     format!("kubeocean-credential-{}", binding.0.spec.cluster_id)
 }
 
-/// The checked copy that the servers mount. It lets them clean up even when the user's Secret is deleted first.
+/// The Secret that the servers mount: a copy of the credential that passed the checks. With it they can clean up even
+/// when the user's Secret is deleted first.
 pub fn credential(binding: &Binding, credential: &Credential) -> Value {
     json!({ "metadata": metadata(&credential_name(binding), "credential", binding), "data": credential.to_secret_data() })
 }
@@ -139,7 +147,7 @@ pub fn service(binding: &Binding) -> Value {
     })
 }
 
-/// Without an owner reference: a foreground deletion of the binding would remove the syncer before it has cleaned up.
+/// The metadata has no owner reference, or a foreground deletion of the binding would remove the syncer too early.
 fn metadata(name: &str, component: &str, binding: &Binding) -> Value {
     let instance = label_value(binding.name());
     json!({

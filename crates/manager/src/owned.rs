@@ -1,4 +1,4 @@
-//! Keeping the objects of a binding as they should be, and removing them.
+//! Applying and removing the Deployments, the Service and the Secret that the manager makes for a binding.
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 
 use crate::{
     manifests::{self, Component},
-    problem::Problem,
+    problem::{Problem, Reason},
     state::Manager,
 };
 
-/// A Deployment, Service or Secret that we made.
+/// A Deployment, Service or Secret that the manager made.
 #[derive(PartialEq)]
 pub struct Owned {
     pub name: String,
@@ -24,8 +24,20 @@ pub struct Owned {
     pub failure: Option<String>,
     credential: Option<Credential>,
     is_deleting: bool,
-    /// Changes when anyone edits it.
+    /// A fingerprint of the spec, data and labels, which changes when anyone edits the object.
     digest: String,
+}
+
+/// The last apply of an object. While neither fingerprint changes, applying again would change nothing.
+#[derive(PartialEq)]
+pub struct Applied {
+    manifest_digest: String,
+    object_digest: String,
+}
+
+pub enum Removal {
+    Done,
+    WaitingForDeployments(Vec<String>),
 }
 
 impl Owned {
@@ -75,10 +87,12 @@ pub async fn ensure_all(manager: &Manager, binding: &Binding, credential: &Crede
 }
 
 async fn ensure(manager: &Manager, cache: &Cache<Owned>, binding: &Binding, manifest: &Value) -> Result<(), Problem> {
-    let failed = |error: ApiError| Problem::new("DeploymentFailed", error);
+    let failed = |error: ApiError| Problem::new(Reason::DeploymentFailed, error);
     let (name, sent) = (json::text(&manifest["metadata"]["name"]), fingerprint(manifest.to_string()));
-    let is_anothers = match cache.get(&cache.objects().key(name)) {
-        Some(present) if manager.applied.lock().get(&present.uid) == Some(&(present.digest.clone(), sent.clone())) => {
+    let applied_as = |object: &Owned| Applied { manifest_digest: sent.clone(), object_digest: object.digest.clone() };
+    let cached = cache.get(&cache.objects().key(name));
+    let is_foreign = match &cached {
+        Some(present) if manager.applied.lock().get(&present.uid) == Some(&applied_as(present)) => {
             return Ok(());
         }
         Some(present) => present.binding_uid != binding.uid(),
@@ -87,45 +101,60 @@ async fn ensure(manager: &Manager, cache: &Cache<Owned>, binding: &Binding, mani
             live.is_some_and(|live| live.labels().get(label::BINDING_UID).is_none_or(|uid| uid != binding.uid()))
         }
     };
-    if is_anothers {
+    if is_foreign {
         let message =
             format!("{} {} exists and is not this binding's", cache.objects().plural(), cache.objects().key(name));
-        return Err(Problem::new("NameTaken", message));
+        return Err(Problem::new(Reason::NameTaken, message));
     }
-    if let Some(applied) = cache.write_through(cache.objects().apply(name, manifest)).await.map_err(failed)? {
-        manager.applied.lock().insert(applied.uid.clone(), (applied.digest.clone(), sent));
+    let reason = if cached.is_some() { "it may differ from what its binding needs" } else { "its binding needs it" };
+    if let Some(applied) =
+        cache.write_through(cache.objects().because(reason).apply(name, manifest)).await.map_err(failed)?
+    {
+        manager.applied.lock().insert(applied.uid.clone(), applied_as(&applied));
     }
     Ok(())
 }
 
-/// Takes the next step in removing what was made for one binding, and says whether all of it is gone.
-pub async fn remove_all(manager: &Manager, binding_name: &str, binding_uid: &str) -> Result<bool, ApiError> {
+/// Takes the next step in removing what was made for one binding. The Deployments go first.
+pub async fn remove_all(
+    manager: &Manager,
+    binding_name: &str,
+    binding_uid: &str,
+    reason: &str,
+) -> Result<Removal, ApiError> {
     let of_binding =
         |cache: &Cache<Owned>| cache.find(binding_name).into_iter().filter(|owned| owned.binding_uid == binding_uid);
     let deployments: Vec<_> = of_binding(&manager.deployments).collect();
     for deployment in deployments.iter().filter(|deployment| !deployment.is_deleting) {
-        // In the foreground, so that it is gone only when its pods are.
-        let deletion =
-            manager.deployments.objects().delete(&deployment.name, &deployment.uid, DeleteParams::foreground());
+        // With foreground deletion, a Deployment is gone only when its pods are.
+        let objects = manager.deployments.objects().because(reason);
+        let deletion = objects.delete(&deployment.name, &deployment.uid, DeleteParams::foreground());
         manager.deployments.write_through(deletion).await?;
     }
     if !deployments.is_empty() {
-        return Ok(false);
+        let mut names: Vec<_> = deployments.iter().map(|deployment| deployment.name.clone()).collect();
+        names.sort();
+        return Ok(Removal::WaitingForDeployments(names));
     }
     for request in manager.requests.find(binding_uid) {
-        manager.requests.objects().delete(&request.name, &request.uid, DeleteParams::default()).await?;
+        manager.requests.objects().because(reason).delete(&request.name, &request.uid, DeleteParams::default()).await?;
     }
     for service in of_binding(&manager.services) {
-        manager.services.objects().delete(&service.name, &service.uid, DeleteParams::default()).await?;
+        manager.services.objects().because(reason).delete(&service.name, &service.uid, DeleteParams::default()).await?;
     }
-    // The Secret goes last: it is what says that the syncer's Lease is this binding's.
+    // The Secret goes last, because only it shows that the syncer's Lease belongs to this binding.
     for secret in of_binding(&manager.credentials) {
         let leases = Objects::of::<Lease>(&manager.client).within(manager.client.default_namespace());
         let name = secret.name.replacen("credential", Component::Syncer.name(), 1);
         if let Some(uid) = leases.get(&name).await?.and_then(|lease| lease.uid()) {
-            leases.delete(&name, &uid, DeleteParams::default()).await?;
+            leases.because(reason).delete(&name, &uid, DeleteParams::default()).await?;
         }
-        manager.credentials.objects().delete(&secret.name, &secret.uid, DeleteParams::default()).await?;
+        manager
+            .credentials
+            .objects()
+            .because(reason)
+            .delete(&secret.name, &secret.uid, DeleteParams::default())
+            .await?;
     }
-    Ok(true)
+    Ok(Removal::Done)
 }

@@ -1,4 +1,4 @@
-//! What the worker credential must be allowed, and whether it is.
+//! The permissions that the worker credential needs, and how to tell whether it has them.
 
 use std::fmt;
 
@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 const READ: &[&str] = &["list", "watch"];
 const MANAGE: &[&str] = &["get", "list", "watch", "create", "update", "delete"];
 
-/// An API group, a resource, verbs, and the one object that they are needed for, if only one.
-type Needs = (&'static str, &'static str, &'static [&'static str], &'static str);
+/// An API group, a resource, verbs, and an object's name. An empty name means every object.
+type Rule = (&'static str, &'static str, &'static [&'static str], &'static str);
 
-const IN_THE_CLUSTER: &[Needs] = &[
+const IN_THE_CLUSTER: &[Rule] = &[
     ("", "nodes", READ, ""),
     ("", "pods", READ, ""),
     ("", "namespaces", &["get"], "kube-system"),
@@ -20,7 +20,7 @@ const IN_THE_CLUSTER: &[Needs] = &[
     ("cloud.tencent.com", "resourceleasingpolicies", READ, ""),
     ("cloud.tencent.com", "resourceleasingpolicies/status", &["patch"], ""),
 ];
-const IN_THE_MOUNT_NAMESPACE: &[Needs] = &[
+const IN_THE_MOUNT_NAMESPACE: &[Rule] = &[
     ("", "pods", &["get", "create", "patch", "delete"], ""),
     ("", "pods/log", &["get"], ""),
     ("", "configmaps", MANAGE, ""),
@@ -33,9 +33,9 @@ const IN_THE_MOUNT_NAMESPACE: &[Needs] = &[
     ("discovery.k8s.io", "endpointslices", &["create", "patch", "delete"], DNS_MIRROR),
 ];
 
-/// Without these a binding is Ready, and lacks a feature.
-const FOR_METRICS: &[Needs] = &[("", "nodes/metrics", &["get"], ""), ("", "nodes/stats", &["get"], "")];
-const FOR_DEBUGGING_AND_RESIZING: &[Needs] = &[
+/// Without the permissions in these two lists a binding is still Ready, but lacks a feature.
+const FOR_METRICS: &[Rule] = &[("", "nodes/metrics", &["get"], ""), ("", "nodes/stats", &["get"], "")];
+const FOR_DEBUGGING_AND_RESIZING: &[Rule] = &[
     ("", "pods/exec", &["create"], ""),
     ("", "pods/attach", &["create"], ""),
     ("", "pods/portforward", &["create"], ""),
@@ -53,7 +53,7 @@ pub struct Permission {
 }
 
 impl Permission {
-    /// Those that the rules of a SelfSubjectRulesReview do not show.
+    /// The required permissions that the rules of a SelfSubjectRulesReview do not grant.
     pub fn not_shown_by(rules: &Value) -> Vec<Self> {
         let needed = Self::all(IN_THE_CLUSTER, IN_THE_MOUNT_NAMESPACE);
         needed.filter(|permission| !json::items(rules).any(|rule| permission.is_granted_by(rule))).collect()
@@ -63,9 +63,8 @@ impl Permission {
         Self::all(FOR_METRICS, FOR_DEBUGGING_AND_RESIZING).collect()
     }
 
-    fn all(in_cluster: &'static [Needs], in_namespace: &'static [Needs]) -> impl Iterator<Item = Self> {
-        let scoped =
-            in_cluster.iter().map(|needs| (needs, false)).chain(in_namespace.iter().map(|needs| (needs, true)));
+    fn all(in_cluster: &'static [Rule], in_namespace: &'static [Rule]) -> impl Iterator<Item = Self> {
+        let scoped = in_cluster.iter().map(|rule| (rule, false)).chain(in_namespace.iter().map(|rule| (rule, true)));
         scoped.flat_map(|(&(group, resource, verbs, name), is_namespaced)| {
             verbs.iter().map(move |verb| Self { group, resource, verb, name, is_namespaced })
         })
@@ -77,7 +76,7 @@ impl Permission {
         lists("apiGroups", self.group) && lists("resources", self.resource) && lists("verbs", self.verb) && covers_name
     }
 
-    /// The SelfSubjectAccessReview that asks for it outright.
+    /// The SelfSubjectAccessReview that asks for this permission.
     pub fn review(&self, mount_namespace: &str) -> Value {
         let (resource, subresource) = self.resource.split_once('/').unwrap_or((self.resource, ""));
         json!({ "spec": { "resourceAttributes": {

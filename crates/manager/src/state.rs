@@ -1,4 +1,4 @@
-//! What the manager watches, and which change wakes which binding.
+//! The manager's caches, queues and connections.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -10,39 +10,45 @@ use k8s_openapi::api::{
 };
 use kube::Client;
 use kubeocean_api::{ClusterBinding, keys::label, names::SERVING_SIGNER};
-use kubeocean_runtime::{Binding, Cache, Objects, Queue, cache, events::Recorder};
+use kubeocean_runtime::{Binding, Cache, Objects, Queue, events::Recorder};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::{
-    certificates::Request, manifests::Templates, metrics::BINDINGS, owned::Owned, status::ServerPod, worker::Sessions,
+    certificates::Request,
+    manifests::Templates,
+    metrics::BINDINGS,
+    owned::{Applied, Owned},
+    server_pod::ServerPod,
+    worker::{Connections, Connector},
 };
 
 pub struct Manager {
     pub client: Client,
     pub templates: Templates,
-    /// Indexed by UID, by [`cluster_id_key`] and by their Secret's `namespace/name`.
+    /// There is one for each worker cluster, which is too few to need an index.
     pub bindings: Cache<Binding>,
-    /// What we made, indexed by its binding's name, as are the next two.
+    /// The credentials' copies, the Deployments and the Services are each indexed by their binding's name.
     pub credentials: Cache<Owned>,
     pub deployments: Cache<Owned>,
     pub services: Cache<Owned>,
-    /// Indexed by their binding's UID, as is the next.
+    /// The servers' pods and their certificate requests are each indexed by their binding's UID.
     pub pods: Cache<ServerPod>,
     pub requests: Cache<Request>,
+    /// Names of bindings.
     pub queue: Queue<String>,
+    /// Names of certificate requests.
     pub approvals: Queue<String>,
     pub events: Recorder,
-    pub sessions: Sessions,
-    /// By UID: what an object looked like after we last applied it, and a digest of what we sent.
-    pub applied: Mutex<HashMap<String, (String, String)>>,
-}
-
-pub fn cluster_id_key(cluster_id: &str) -> String {
-    format!("clusterID={cluster_id}")
+    pub connections: Connections,
+    /// The last apply of each owned object, by the object's UID.
+    pub applied: Mutex<HashMap<String, Applied>>,
+    /// When this process first saw that a binding abandons its worker, by the binding's UID.
+    pub abandoned_since: Mutex<HashMap<String, Instant>>,
 }
 
 impl Manager {
-    pub fn new(client: Client, templates: Templates) -> Self {
+    pub fn new(client: Client, templates: Templates, connector: Connector) -> Self {
         let namespace = client.default_namespace();
         let owned = |objects: Objects| {
             Cache::new(objects.within(namespace), Owned::read)
@@ -50,14 +56,7 @@ impl Manager {
                 .indexed_by(|owned| vec![owned.binding_name.clone()])
         };
         Self {
-            bindings: Cache::new(Objects::of::<ClusterBinding>(&client), Binding::read).indexed_by(|binding| {
-                let (spec, secret) = (&binding.0.spec, &binding.0.spec.secret_ref);
-                vec![
-                    binding.uid().to_owned(),
-                    cluster_id_key(&spec.cluster_id),
-                    format!("{}/{}", secret.namespace, secret.name),
-                ]
-            }),
+            bindings: Cache::new(Objects::of::<ClusterBinding>(&client), Binding::read),
             credentials: owned(Objects::of::<Secret>(&client)),
             deployments: owned(Objects::of::<Deployment>(&client)),
             services: owned(Objects::of::<Service>(&client)),
@@ -71,7 +70,8 @@ impl Manager {
             queue: Queue::new("bindings"),
             approvals: Queue::new("certificates"),
             events: Recorder::start(&client, "kubeocean-manager"),
-            sessions: Sessions::default(),
+            connections: Connections::new(connector),
+            abandoned_since: Mutex::default(),
             applied: Mutex::default(),
             templates,
             client,
@@ -82,22 +82,17 @@ impl Manager {
         [&self.deployments, &self.services, &self.credentials]
     }
 
+    pub fn bindings_where(&self, test: impl Fn(&Binding) -> bool) -> Vec<Arc<Binding>> {
+        self.bindings.all().into_iter().filter(|binding| test(binding)).collect()
+    }
+
+    /// Keeps the caches current. Never returns.
     pub async fn watch(&self) {
-        let secrets = Objects::of::<Secret>(&self.client);
-        let secrets = cache::MetadataWatch::new(secrets);
-        let rotations = secrets.watch(|changed| {
-            for binding in changed.map_or_else(|| self.bindings.all(), |secret| self.bindings.find(&cache::key(secret)))
-            {
-                self.sessions.forget(binding.name());
-                self.queue.add(binding.name().to_owned());
-            }
-        });
         join!(
             self.bindings.watch(),
             join_all(self.owned().map(Cache::watch)),
             self.pods.watch(),
-            self.requests.watch(),
-            rotations
+            self.requests.watch()
         );
     }
 
@@ -108,10 +103,10 @@ impl Manager {
             self.pods.synced(),
             self.requests.synced()
         );
-        self.count_bindings();
+        self.update_binding_gauge();
     }
 
-    fn count_bindings(&self) {
+    pub fn update_binding_gauge(&self) {
         let state = |binding: &Binding| match binding.0.status.as_ref().and_then(|status| status.phase) {
             _ if binding.is_deleting() => "Deleting".to_owned(),
             phase => phase.map_or("Pending".to_owned(), |phase| format!("{phase:?}")),
@@ -121,52 +116,4 @@ impl Manager {
             BINDINGS.set(&[counted], states.iter().filter(|state| *state == counted).count());
         }
     }
-
-    fn wake(&self, index_key: &str) {
-        self.bindings.find(index_key).iter().for_each(|binding| self.queue.add(binding.name().to_owned()));
-    }
-}
-
-pub fn connect(shared: &Arc<Manager>) {
-    let manager = shared.clone();
-    shared.bindings.subscribe(move |old, new| {
-        manager.count_bindings();
-        // A status write, most often our own, changes none of this.
-        let essence = |binding: &Arc<Binding>| {
-            let metadata = &binding.0.metadata;
-            (
-                metadata.uid.clone(),
-                metadata.generation,
-                metadata.finalizers.clone(),
-                metadata.annotations.clone(),
-                binding.0.status.is_some(),
-            )
-        };
-        for binding in old.into_iter().chain(new).filter(|_| old.map(essence) != new.map(essence)) {
-            manager.queue.add(binding.name().to_owned());
-            manager.wake(&cluster_id_key(&binding.0.spec.cluster_id));
-        }
-    });
-    for cache in shared.owned() {
-        let manager = shared.clone();
-        cache.subscribe(move |old, new| {
-            old.into_iter().chain(new).for_each(|owned| manager.queue.add(owned.binding_name.clone()));
-            if let (Some(gone), None) = (old, new) {
-                manager.applied.lock().remove(&gone.uid);
-            }
-        });
-    }
-    let manager = shared.clone();
-    shared.pods.subscribe(move |old, new| {
-        if let Some(pod) = new.or(old) {
-            manager.wake(&pod.binding_uid);
-            manager
-                .requests
-                .find(&pod.binding_uid)
-                .iter()
-                .for_each(|request| manager.approvals.add(request.name.clone()));
-        }
-    });
-    let manager = shared.clone();
-    shared.requests.subscribe(move |_, new| _ = new.inspect(|request| manager.approvals.add(request.name.clone())));
 }

@@ -5,7 +5,7 @@ use kube::{ResourceExt, api::ListParams};
 use kubeocean_api::ClusterBinding;
 use kubeocean_runtime::{Objects, client};
 
-/// Fails while bindings exist: without its servers, their pods would keep the owners' nodes for good.
+/// Fails while bindings exist. Without kubeocean's servers, nothing would ever stop their leased pods.
 pub async fn check() -> anyhow::Result<()> {
     let bindings =
         match Objects::of::<ClusterBinding>(&client::home(None, None).await?).list(&ListParams::default()).await {

@@ -1,7 +1,8 @@
-//! Checking a binding's worker, and claiming it.
+//! The manager's calls to a binding's worker: checking it, claiming it and releasing it.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use k8s_openapi::api::{
     authorization::v1::{SelfSubjectAccessReview, SelfSubjectRulesReview},
     core::v1::{ConfigMap, Namespace},
@@ -11,60 +12,84 @@ use kubeocean_api::{
     binding::{BoundWorker, SecretRef},
     names::ANCHOR,
 };
-use kubeocean_runtime::{ApiError, Binding, Objects, credential::Credential};
+use kubeocean_runtime::{
+    ApiError, Binding, Objects,
+    credential::{Credential, CredentialError},
+};
 use kubeocean_translate::anchor::{self, Anchor, Claim};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use crate::{permissions::Permission, problem::Problem};
+use crate::{
+    permissions::Permission,
+    problem::{Problem, Reason},
+};
 
 const DEADLINE: Duration = Duration::from_secs(8);
-/// Enough to name the cause, without a request for each of the rest.
-const MOST_MISSING_PERMISSIONS: usize = 5;
+/// How many missing permissions a message lists. Confirming each one takes a call.
+const MAX_MISSING_PERMISSIONS: usize = 5;
 
-/// A connection for each binding, by name, kept until its Secret changes.
-#[derive(Default)]
-pub struct Sessions(Mutex<HashMap<String, (SecretRef, Slot)>>);
+/// Builds the client for a worker's credential. Tests replace it with one that leads to an in-memory API server.
+pub type Connector = Box<dyn Fn(&Credential) -> BoxFuture<'_, Result<Client, CredentialError>> + Send + Sync>;
 
-type Slot = Arc<OnceCell<Arc<Session>>>;
+pub fn connect_over_tls() -> Connector {
+    Box::new(|credential| Box::pin(credential.connect()))
+}
 
-impl Sessions {
-    pub async fn open(&self, home: &Client, binding: &Binding) -> Result<Arc<Session>, Problem> {
+/// The connection to each binding's worker, kept until the binding's Secret changes.
+pub struct Connections {
+    connector: Connector,
+    by_binding_name: Mutex<HashMap<String, Slot>>,
+}
+
+#[derive(Clone, Default)]
+struct Slot {
+    secret: SecretRef,
+    connection: Arc<OnceCell<Arc<Connection>>>,
+}
+
+impl Connections {
+    pub fn new(connector: Connector) -> Self {
+        Self { connector, by_binding_name: Mutex::default() }
+    }
+
+    pub async fn open(&self, computing: &Client, binding: &Binding) -> Result<Arc<Connection>, Problem> {
         let secret = &binding.0.spec.secret_ref;
         // The slot exists before the Secret is read, so that a change during the read still discards the result.
-        let slot = match self.0.lock().entry(binding.name().to_owned()).or_default() {
-            (known, slot) if known == secret => slot.clone(),
-            other => {
-                *other = (secret.clone(), Arc::default());
-                other.1.clone()
+        let slot = match self.by_binding_name.lock().entry(binding.name().to_owned()).or_default() {
+            slot if slot.secret == *secret => slot.clone(),
+            outdated => {
+                *outdated = Slot { secret: secret.clone(), connection: Arc::default() };
+                outdated.clone()
             }
         };
         let open = async || {
             let credential =
-                Credential::from_secret(home, secret).await.map_err(|error| Problem::of_credential(&error))?;
-            Session::new(credential).await.map(Arc::new)
+                Credential::from_secret(computing, secret).await.map_err(|error| Problem::of_credential(&error))?;
+            self.connect(credential).await.map(Arc::new)
         };
-        slot.get_or_try_init(open).await.cloned()
+        slot.connection.get_or_try_init(open).await.cloned()
     }
 
-    pub fn forget(&self, binding: &str) {
-        self.0.lock().remove(binding);
+    /// A connection that is not kept.
+    pub async fn connect(&self, credential: Credential) -> Result<Connection, Problem> {
+        let client = (self.connector)(&credential).await.map_err(|error| Problem::of_credential(&error))?;
+        Ok(Connection { credential, client, worker_uid: OnceCell::new() })
+    }
+
+    pub fn forget(&self, binding_name: &str) {
+        self.by_binding_name.lock().remove(binding_name);
     }
 }
 
-pub struct Session {
+pub struct Connection {
     pub credential: Credential,
     client: Client,
     worker_uid: OnceCell<String>,
 }
 
-impl Session {
-    pub async fn new(credential: Credential) -> Result<Self, Problem> {
-        let client = credential.connect().await.map_err(|error| Problem::of_credential(&error))?;
-        Ok(Self { credential, client, worker_uid: OnceCell::new() })
-    }
-
+impl Connection {
     fn objects<K: Resource<DynamicType = ()>>(&self) -> Objects {
         Objects::of::<K>(&self.client).with_deadline(DEADLINE)
     }
@@ -85,7 +110,7 @@ impl Session {
         if binding.0.status.as_ref().and_then(|status| status.worker.as_ref()).is_some_and(|bound| bound.uid != uid) {
             let message =
                 "the kubeconfig now leads to another cluster: restore it, or create a new binding for that cluster";
-            return Err(Problem::new("WorkerChanged", message));
+            return Err(Problem::new(Reason::WorkerChanged, message));
         }
         Ok(BoundWorker { uid, mount_namespace: mount_namespace.to_owned() })
     }
@@ -97,8 +122,10 @@ impl Session {
         // Authorizers other than RBAC may allow what they cannot list.
         for permission in Permission::not_shown_by(&review.data["status"]["resourceRules"]) {
             let answer = self.objects::<SelfSubjectAccessReview>().create(&permission.review(namespace)).await;
-            missing.extend((answer.map_err(self.problem())?.data["status"]["allowed"] != true).then_some(permission));
-            if missing.len() == MOST_MISSING_PERMISSIONS {
+            if answer.map_err(self.problem())?.data["status"]["allowed"] != true {
+                missing.push(permission);
+            }
+            if missing.len() == MAX_MISSING_PERMISSIONS {
                 break;
             }
         }
@@ -110,16 +137,16 @@ impl Session {
         let message = format!(
             "the worker credential may not {list}: its owner must install or upgrade the kubeocean-worker chart"
         );
-        Err(Problem::new("PermissionMissing", message))
+        Err(Problem::new(Reason::PermissionMissing, message))
     }
 
-    /// The worker chart lets us read its own namespace and no other, so a refusal means the same as an absence.
+    /// The worker chart lets the credential read only the mount namespace, so a 403 also means that it is not this one.
     async fn check_namespace(&self, namespace: &str) -> Result<(), Problem> {
         match self.objects::<Namespace>().get(namespace).await {
             Ok(Some(_)) => Ok(()),
             Err(error) if error.code != Some(403) => Err(self.problem()(error)),
             _ => Err(Problem::new(
-                "MountNamespaceNotFound",
+                Reason::MountNamespaceNotFound,
                 format!(
                     "the worker has no namespace {namespace} from the kubeocean-worker chart: check spec.mountNamespace"
                 ),
@@ -138,10 +165,13 @@ impl Session {
             let message = format!(
                 "the ConfigMap {namespace}/{ANCHOR} is gone, which stops lending until the owner upgrades the kubeocean-worker chart"
             );
-            return Err(Problem::new("AnchorMissing", message));
+            return Err(Problem::new(Reason::AnchorMissing, message));
         };
         let in_use = |holder: &str| {
-            Problem::new("WorkerInUse", format!("the worker already serves {holder}, as {namespace}/{ANCHOR} records"))
+            Problem::new(
+                Reason::WorkerInUse,
+                format!("the worker already serves {holder}, as {namespace}/{ANCHOR} records"),
+            )
         };
         match anchor.claim {
             Some(claim) if claim.binding_uid == binding.uid() => Ok(()),
@@ -150,7 +180,11 @@ impl Session {
             }
             None => {
                 let claim = Claim { binding_name: binding.name().to_owned(), binding_uid: binding.uid().to_owned() };
-                match anchors.patch(ANCHOR, &anchor::claim_patch(&found.metadata, Some(&claim))).await {
+                match anchors
+                    .because("the binding claims its worker")
+                    .patch(ANCHOR, &anchor::claim_patch(&found.metadata, Some(&claim)))
+                    .await
+                {
                     Err(error) if error.is_conflict() => Err(in_use("another binding")),
                     claimed => claimed.map(drop).map_err(self.problem()),
                 }
@@ -165,6 +199,7 @@ impl Session {
         if let Some(held) = found.filter(|found| {
             Anchor::read(&found.metadata, &found.data).is_some_and(|anchor| anchor.serves(binding.uid()))
         }) {
+            let anchors = anchors.because("the deleted binding releases its worker");
             anchors.patch(ANCHOR, &anchor::claim_patch(&held.metadata, None)).await.map_err(self.problem())?;
         }
         Ok(())

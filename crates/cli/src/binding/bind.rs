@@ -1,27 +1,33 @@
-//! The whole tutorial in one command, which can be run again.
+//! `kubeocean bind`: installs both charts, stores the worker's credential and creates the binding. It can be run again.
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, ensure};
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{Namespace, Secret},
+use anyhow::{Context, bail, ensure};
+use k8s_openapi::api::apps::v1::Deployment;
+use kubeocean_api::{
+    ClusterBinding,
+    binding::{BindingSpec, SecretRef},
 };
-use kube::ResourceExt;
-use kubeocean_api::{ClusterBinding, names::MOUNT_NAMESPACE};
-use kubeocean_runtime::credential::Credential;
+use kubeocean_runtime::{Binding, credential::Credential};
 use kubeocean_translate::{json, names::is_object_name};
 use serde_json::{Value, json};
 
-use super::chart::{self, Chart, DEFAULT_IMAGE, Installed, MADE_BY_BIND, SYSTEM};
+use super::{
+    MANAGER_SELECTOR,
+    claim::{self, Conflict},
+    credential, ready_condition,
+    release::{Chart, Image, Installation, Overrides, Plan, object},
+};
 use crate::{
-    cluster::{Cluster, Target, WorkerTarget, as_json, condition, duration, wait_for},
+    cluster::{Cluster, Target, WorkerTarget, duration, wait_for},
     input::File,
-    output::{progress, say},
+    output::say,
     policy_file,
 };
 
 const API_VERSION: &str = "cloud.tencent.com/v1beta1";
+/// The field manager of the objects that belong to no chart.
+const FIELD_MANAGER: &str = "kubeocean-bind";
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -35,8 +41,20 @@ pub struct Options {
     #[arg(short = 'f', long, value_name = "FILE")]
     filename: Option<PathBuf>,
     /// The kubeocean image, as the computing cluster's nodes can pull it [default: the installed one, else the chart's]
-    #[arg(long, value_name = "IMAGE", value_parser = image)]
-    image: Option<String>,
+    #[arg(long, value_name = "IMAGE")]
+    image: Option<Image>,
+    /// Values for the computing cluster's chart, as in Helm. They add to those set earlier, and need helm on PATH
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// A file of such values, or - for standard input. --set wins over it
+    #[arg(long, value_name = "FILE")]
+    values: Vec<PathBuf>,
+    /// The same as --set, for the worker's chart
+    #[arg(long, value_name = "KEY=VALUE")]
+    worker_set: Vec<String>,
+    /// The same as --values, for the worker's chart
+    #[arg(long, value_name = "FILE")]
+    worker_values: Vec<PathBuf>,
     /// The worker's API server as pods of the computing cluster reach it [default: the stored one, else the context's]
     #[arg(long, value_name = "URL")]
     worker_server: Option<String>,
@@ -68,177 +86,111 @@ fn cluster_id(text: &str) -> anyhow::Result<String> {
     Ok(text.to_owned())
 }
 
-/// It is written into YAML, so it may hold nothing that YAML would read.
-fn image(text: &str) -> anyhow::Result<String> {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "./:@_-".contains(c);
-    ensure!(
-        !text.is_empty() && text.chars().all(is_allowed),
-        "expected a name such as registry.example/kubeocean:0.2.0"
-    );
-    Ok(text.to_owned())
-}
-
 pub async fn run(options: Options) -> anyhow::Result<()> {
+    let files = options.filename.iter().chain(&options.values).chain(&options.worker_values);
+    ensure!(files.filter(|path| *path == "-").count() <= 1, "only one file can be standard input");
     let policies = options.filename.as_ref().map_or(Ok(Vec::new()), |path| policy_file::read(&File::read(path)?))?;
-    let lends_to = |policy: &Value| json::text(&policy["spec"]["cluster"]).trim().to_owned();
-    let (worker, computing) =
-        (options.worker.required(&options.target)?.connect().await?, options.target.connect().await?);
+    let computing_overrides = Overrides::read(&options.values, &options.set)?;
+    let worker_overrides = Overrides::read(&options.worker_values, &options.worker_set)?;
+
+    let worker = options.worker.required(&options.target)?.connect().await?;
+    let computing = options.target.connect().await?;
     let bindings = computing.bindings().await?;
-    let present = bindings
-        .iter()
-        .find(|binding| binding.0.spec.cluster_id == options.cluster_id)
-        .map(|binding| binding.name().to_owned());
-    let name = options
-        .name
-        .clone()
-        .or(present.clone())
-        .or(policies.first().map(lends_to))
-        .unwrap_or(options.cluster_id.clone());
-    object_name(&name).with_context(|| format!("{name:?} cannot be a binding's name"))?;
-    ensure!(
-        present.as_ref().is_none_or(|present| *present == name),
-        "the ClusterBinding {} already has that ID",
-        present.unwrap_or_default()
-    );
-    ensure!(
-        policies.iter().all(|policy| lends_to(policy) == name),
-        "each policy's spec.cluster must be the binding's name, {name}"
-    );
+    let name = binding_name(&options, &bindings, &policies)?;
     ensure!(
         worker.identity().await? != computing.identity().await?,
         "both contexts lead to one cluster: name the computing cluster with --context"
     );
-    let same = bindings.iter().find(|binding| binding.name() == name);
-    if let Some(same) = same {
-        // Its Secret would be overwritten with another cluster's credential.
-        let is_same = same.0.spec.cluster_id == options.cluster_id && worker.may_serve(same).await?;
-        ensure!(
-            is_same,
-            "the ClusterBinding {name} has another ID or another worker: choose another --name and --cluster-id"
-        );
+    let existing = bindings.iter().find(|binding| binding.name() == name);
+
+    // Both charts are planned before either is applied, so that a bad value changes nothing.
+    let worker_plan = Plan::new(Installation::read(&worker, Chart::Worker).await?, &worker_overrides, None).await?;
+    let computing_chart = Installation::read(&computing, Chart::Computing).await?;
+    let computing_plan = Plan::new(computing_chart, &computing_overrides, options.image.as_ref()).await?;
+    let mount_namespace = &worker_plan.names.namespace;
+    check_worker(&worker, mount_namespace, &options.cluster_id, existing).await?;
+
+    let secret_ref =
+        SecretRef { name: format!("{name}-kubeconfig"), namespace: computing_plan.names.namespace.clone() };
+    let spec = BindingSpec {
+        cluster_id: options.cluster_id.clone(),
+        mount_namespace: Some(mount_namespace.clone()),
+        secret_ref: secret_ref.clone(),
+        ..BindingSpec::default()
+    };
+    let binding = json!(ClusterBinding::new(&name, spec));
+    let policies: Vec<_> = policies.iter().map(applicable).collect();
+
+    if options.dry_run {
+        worker_plan.print()?;
+        computing_plan.print()?;
+        object::print(&computing, &credential::secret(&secret_ref, json!({ "kubeconfig": "(the worker's token)" })))?;
+        object::print(&computing, &binding)?;
+        return policies.iter().try_for_each(|policy| object::print(&worker, policy));
     }
-    if let Some(claim) = worker.anchor(MOUNT_NAMESPACE).await?.and_then(|anchor| anchor.claim) {
-        let is_its = same.is_some_and(|same| same.uid() == claim.binding_uid);
-        ensure!(is_its, "the worker already serves another ClusterBinding, {}: unbind that first", claim.binding_name);
-    }
-    let stored = match same {
-        Some(same) => Credential::from_secret(&computing.client, &same.0.spec.secret_ref).await.ok(),
+
+    let stored = match existing {
+        Some(existing) => Credential::from_secret(&computing.client, &existing.0.spec.secret_ref).await.ok(),
         None => None,
     };
-
-    let step = Step { dry_run: options.dry_run, patience: options.timeout };
-    let image = match options.image {
-        Some(image) => image,
-        None => installed_image(&computing).await?.unwrap_or(DEFAULT_IMAGE.to_owned()),
-    };
-    step.install(&worker, Chart::Worker, &image).await?;
-    step.install(&computing, Chart::Computing, &image).await?;
     let server = options.worker_server.as_deref().or(stored.as_ref().map(Credential::server)).unwrap_or(&worker.server);
-    let credential = if options.dry_run {
-        json!({ "kubeconfig": "(the worker's token)" })
+    worker_plan.apply(options.timeout).await?;
+    computing_plan.apply(options.timeout).await?;
+    let credential = credential::from_worker(&worker, &worker_plan.names, server).await?;
+    for object in [credential::secret(&secret_ref, credential.to_secret_data()), binding] {
+        object::apply(&computing, &object, FIELD_MANAGER, options.timeout).await?;
+    }
+    for policy in &policies {
+        object::apply(&worker, policy, FIELD_MANAGER, options.timeout).await?;
+    }
+
+    wait_until_ready(&computing, &name, options.timeout).await?;
+    say(&format!("The ClusterBinding {name} is Ready."));
+    if policies.is_empty() {
+        say(&format!("To lend nodes, the worker needs a ResourceLeasingPolicy with `cluster: {name}`."));
     } else {
-        credential(&worker, server).await?.to_secret_data()
-    };
-    step.apply(&computing, &binding_objects(&name, &options.cluster_id, credential), "kubeocean-bind").await?;
-    let policies: Vec<_> = policies.iter().map(applicable).collect();
-    step.apply(&worker, &policies, "kubeocean-bind").await?;
-    if !options.dry_run {
-        until_ready(&computing, &name, options.timeout).await?;
-        say(&format!("The ClusterBinding {name} is Ready."));
-        say(&if policies.is_empty() {
-            format!("To lend nodes, the worker needs a ResourceLeasingPolicy with `cluster: {name}`.")
-        } else {
-            "`kubeocean status` shows what is lent.".to_owned()
-        });
+        say("`kubeocean status` shows what is lent.");
     }
     Ok(())
 }
 
-struct Step {
-    dry_run: bool,
-    patience: Duration,
+/// `--name`, else the name of the binding that has this cluster ID, else the policy's `spec.cluster`, else the ID.
+fn binding_name(options: &Options, bindings: &[Binding], policies: &[Value]) -> anyhow::Result<String> {
+    let lends_to: Vec<_> = policies.iter().map(|policy| json::text(&policy["spec"]["cluster"]).trim()).collect();
+    let holder = bindings.iter().find(|binding| binding.0.spec.cluster_id == options.cluster_id).map(Binding::name);
+    let name = options.name.as_deref().or(holder).or(lends_to.first().copied()).unwrap_or(&options.cluster_id);
+    object_name(name).with_context(|| format!("{name:?} cannot be a binding's name"))?;
+    if let Some(holder) = holder {
+        ensure!(holder == name, "the ClusterBinding {holder} already has that ID");
+    }
+    ensure!(
+        lends_to.iter().all(|cluster| *cluster == name),
+        "each policy's spec.cluster must be the binding's name, {name}"
+    );
+    Ok(name.to_owned())
 }
 
-impl Step {
-    async fn install(&self, cluster: &Cluster, chart: Chart, image: &str) -> anyhow::Result<()> {
-        if chart.installed(cluster).await? == Installed::Otherwise {
-            progress(&format!(
-                "The chart {} is already installed at {}, and is left as it is",
-                chart.name(),
-                cluster.server
-            ));
-            return Ok(());
+/// Refuses to take a worker from another binding, or to overwrite a binding's Secret with another cluster's credential.
+async fn check_worker(
+    worker: &Cluster,
+    mount_namespace: &str,
+    cluster_id: &str,
+    existing: Option<&Binding>,
+) -> anyhow::Result<()> {
+    let has_other_id = existing.is_some_and(|existing| existing.0.spec.cluster_id != cluster_id);
+    match (has_other_id, claim::conflict(worker, mount_namespace, existing).await?) {
+        (false, None) => Ok(()),
+        (false, Some(Conflict::OtherBinding(other))) => {
+            bail!("the worker already serves another ClusterBinding, {other}: unbind that first")
         }
-        if !self.dry_run {
-            progress(&format!("Installing {} at {}", chart.name(), cluster.server));
-        }
-        let mut objects = chart.objects(image)?;
-        for object in objects.iter_mut().filter(|object| object["kind"] == "Namespace") {
-            // A namespace that someone else made stays theirs, so that `unbind` never deletes it.
-            let present = cluster.get::<Namespace>("", json::text(&object["metadata"]["name"])).await?;
-            if present.is_some_and(|present| {
-                !present.annotations().contains_key(MADE_BY_BIND) && present.metadata.deletion_timestamp.is_none()
-            }) {
-                json::take(&mut object["metadata"]["annotations"], MADE_BY_BIND);
-            }
-        }
-        // Under Helm's name, or a later `helm upgrade` would meet conflicts.
-        self.apply(cluster, &objects, "helm").await
-    }
-
-    async fn apply(&self, cluster: &Cluster, objects: &[Value], manager: &str) -> anyhow::Result<()> {
-        for object in objects {
-            if self.dry_run {
-                say(&format!("---\n# For {}\n{}", cluster.server, serde_saphyr::to_string(object)?));
-            } else {
-                wait_for("the cluster", self.patience, async || chart::apply(cluster, object, manager).await).await?;
-            }
-        }
-        Ok(())
+        (true, _) | (_, Some(Conflict::OtherWorker)) => bail!(
+            "the ClusterBinding {} has another ID or another worker: choose another --name and --cluster-id",
+            existing.map(Binding::name).unwrap_or_default()
+        ),
     }
 }
 
-async fn installed_image(computing: &Cluster) -> anyhow::Result<Option<String>> {
-    let manager = computing.get::<Deployment>(SYSTEM, "kubeocean-manager").await?;
-    Ok(manager
-        .and_then(|manager| image(manager.data["spec"]["template"]["spec"]["containers"][0]["image"].as_str()?).ok()))
-}
-
-async fn credential(worker: &Cluster, server: &str) -> anyhow::Result<Credential> {
-    let issued = async || {
-        let secret = worker.get::<Secret>(MOUNT_NAMESPACE, "kubeocean-syncer").await?;
-        let secret = secret.context(
-            "the worker chart was installed with other names: use hack/kubeconfig.sh and write the binding yourself",
-        )?;
-        let token = serde_json::from_value(secret.data["data"]["token"].clone())
-            .ok()
-            .filter(|_| secret.data["data"]["token"].is_string());
-        let read = |k8s_openapi::ByteString(token)| {
-            (String::from_utf8_lossy(&token).into_owned(), secret.data["data"]["ca.crt"].clone())
-        };
-        Ok(token.map(read).ok_or("the worker has not issued it yet".to_owned()))
-    };
-    let (token, authority) = wait_for("the token", Duration::from_secs(60), issued).await?;
-    let kubeconfig = json!({
-        "clusters": [{ "name": "worker", "cluster": { "server": server, "certificate-authority-data": authority, "tls-server-name": worker.tls_server_name } }],
-        "users": [{ "name": "syncer", "user": { "token": token } }],
-        "contexts": [{ "name": "worker", "context": { "cluster": "worker", "user": "syncer" } }],
-    });
-    Credential::parse(kubeconfig.to_string().as_bytes()).context("check --worker-server")
-}
-
-fn binding_objects(name: &str, cluster_id: &str, credential: Value) -> [Value; 2] {
-    let secret = json!({ "name": format!("{name}-kubeconfig"), "namespace": SYSTEM });
-    let mut metadata = secret.clone();
-    metadata["annotations"] = json!({ MADE_BY_BIND: "true" });
-    let spec = json!({ "clusterID": cluster_id, "mountNamespace": MOUNT_NAMESPACE, "secretRef": secret });
-    [
-        json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": credential }),
-        json!({ "apiVersion": API_VERSION, "kind": "ClusterBinding", "metadata": { "name": name }, "spec": spec }),
-    ]
-}
-
-/// Without what an exported policy carries of its old cluster.
+/// The policy without the status, UID and version that it carries if it was exported from a cluster.
 fn applicable(policy: &Value) -> Value {
     let metadata: Value =
         ["name", "labels", "annotations"].map(|field| (field, policy["metadata"][field].clone())).into_iter().collect();
@@ -247,30 +199,33 @@ fn applicable(policy: &Value) -> Value {
     )
 }
 
-async fn is_rolled_out(computing: &Cluster) -> anyhow::Result<bool> {
-    let managers = computing.list::<Deployment>("", "control-plane=kubeocean-manager").await?;
-    Ok(managers.iter().map(as_json).all(|manager| {
-        let (status, wanted) = (&manager["status"], &manager["spec"]["replicas"]);
+/// Whether every manager pod is ready and of the newest template.
+async fn is_manager_rolled_out(computing: &Cluster) -> anyhow::Result<bool> {
+    let managers = computing.list::<Deployment>("", MANAGER_SELECTOR).await?;
+    Ok(managers.iter().all(|manager| {
+        let (status, wanted) = (&manager.data["status"], &manager.data["spec"]["replicas"]);
         let counts = ["replicas", "updatedReplicas", "readyReplicas"];
-        status["observedGeneration"] == manager["metadata"]["generation"]
-            && counts.iter().all(|count| status[count] == *wanted)
+        status["observedGeneration"].as_i64() == manager.metadata.generation
+            && counts.iter().all(|count| status[count].as_u64().unwrap_or(0) == wanted.as_u64().unwrap_or(0))
     }))
 }
 
-async fn until_ready(computing: &Cluster, name: &str, patience: Duration) -> anyhow::Result<()> {
-    let look = async || {
-        if !is_rolled_out(computing).await? {
+async fn wait_until_ready(computing: &Cluster, name: &str, timeout: Duration) -> anyhow::Result<()> {
+    let check = async || {
+        if !is_manager_rolled_out(computing).await? {
             return Ok(Err(
                 "kubeocean's pods are starting. Can the nodes pull the image? --image names another".to_owned()
             ));
         }
-        let binding = as_json(&computing.get::<ClusterBinding>("", name).await?.context("the binding was deleted")?);
-        let ready = condition(&binding, "Ready");
-        let is_ready = ready["status"] == "True" && ready["observedGeneration"] == binding["metadata"]["generation"];
-        let unseen = "the manager has not seen it yet";
-        Ok(if is_ready { Ok(()) } else { Err(ready["message"].as_str().unwrap_or(unseen).to_owned()) })
+        let binding = computing.get::<ClusterBinding>("", name).await?.and_then(Binding::read);
+        let binding = binding.context("the binding was deleted")?;
+        Ok(match ready_condition(&binding) {
+            Some(ready) if ready.status == "True" => Ok(()),
+            Some(ready) => Err(ready.message.clone()),
+            None => Err("the manager has not seen it yet".to_owned()),
+        })
     };
-    wait_for("the binding", patience, look)
+    wait_for("the binding", timeout, check)
         .await
         .context("the binding is not Ready: `kubeocean doctor` may say more, and bind can be run again")
 }

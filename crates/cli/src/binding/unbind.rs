@@ -1,22 +1,21 @@
-//! Undoing `bind`, after saying which pods that stops.
+//! `kubeocean unbind`: says which pods will stop, and then undoes `bind`.
 
 use std::{collections::HashSet, time::Duration};
 
-use anyhow::{Context, ensure};
-use k8s_openapi::api::core::v1::{Node, Pod, Secret};
+use anyhow::bail;
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kubeocean_api::{
-    ClusterBinding,
-    keys::{annotation, label},
-    names::{MOUNT_NAMESPACE, PLACEHOLDER_NAMESPACE},
-};
-use kubeocean_runtime::{ApiError, Binding, DeleteParams, cache};
+use kubeocean_api::names::PLACEHOLDER_NAMESPACE;
+use kubeocean_runtime::{ApiError, Binding, cache};
 use kubeocean_translate::{json, pod::is_finished};
-use serde_json::json;
 
-use super::chart::{Chart, Installed, MADE_BY_BIND, SYSTEM};
+use super::{
+    claim::{self, Conflict},
+    credential, deletion,
+    release::{Chart, Installation, Installer},
+};
 use crate::{
-    cluster::{Cluster, Target, WorkerTarget, as_json, condition, duration, wait_for},
+    cluster::{Cluster, Target, WorkerTarget, duration},
     output::{confirm, progress, say},
 };
 
@@ -28,7 +27,7 @@ pub struct Options {
     /// The same as NAME
     #[arg(long, value_name = "ID", conflicts_with = "name")]
     cluster_id: Option<String>,
-    /// Finish although the worker cannot be reached, leaving whatever runs there
+    /// Finish although the worker cannot be reached or the syncer cannot run, leaving whatever runs in the worker
     #[arg(long)]
     abandon_worker: bool,
     /// Stop running pods without asking
@@ -54,116 +53,110 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     };
     let binding = match computing.binding(options.name.as_deref().or(options.cluster_id.as_deref())).await {
         Ok(binding) => Some(binding),
-        // An earlier run was cut short, or had no --worker-context.
+        // An earlier run deleted the binding, and was cut short or had no --worker-context.
         Err(error) if worker.is_some() && error.downcast_ref::<ApiError>().is_none() => {
             say(&format!("Only what is left can be removed: {error}."));
             None
         }
         Err(error) => return Err(error),
     };
-    let mut is_verified =
-        binding.as_ref().is_some_and(|binding| binding.0.status.as_ref().is_some_and(|status| status.worker.is_some()));
-    let mut charts = Vec::new();
-    if computing.bindings().await?.iter().all(|other| Some(other.uid()) == binding.as_ref().map(Binding::uid)) {
-        charts.push((&computing, Chart::Computing));
-    }
-    match &worker {
-        Some(worker) => charts.push((check_worker(worker, binding.as_ref()).await?, Chart::Worker)),
-        None => is_verified = true,
-    }
+    let worker_chart = match &worker {
+        Some(worker) => read_worker(worker, binding.as_ref(), options.abandon_worker).await?,
+        None => None,
+    };
+    let has_worker_side = worker_chart.is_some();
+    let computing_chart = Installation::read(&computing, Chart::Computing).await?;
+    let system_namespace = computing_chart.names().namespace;
+    let own_uid = binding.as_ref().map(Binding::uid);
+    let is_last = computing.bindings().await?.iter().all(|other| Some(other.uid()) == own_uid);
+
     let pods = match &binding {
         Some(binding) => running_pods(&computing, binding).await?,
         None => Vec::new(),
     };
-    say(&if pods.is_empty() {
-        "This stops no pod.".to_owned()
+    if pods.is_empty() {
+        say("This stops no pod.");
     } else {
-        format!("This stops these pods:\n  {}", pods.join("\n  "))
-    });
-    let charts = removable(charts).await?;
+        say(&format!("This stops these pods:\n  {}", pods.join("\n  ")));
+    }
+    let mut charts: Vec<_> = is_last.then_some(computing_chart).into_iter().chain(worker_chart).collect();
+    charts.retain(announce_removal);
     if options.dry_run {
         return Ok(());
     }
-    confirm("Go on?", options.yes || pods.is_empty() && is_verified)?;
+    // Unless the binding records its worker, nothing shows that --worker-context names the right cluster.
+    let status = binding.as_ref().and_then(|binding| binding.0.status.as_ref());
+    let is_worker_verified = !has_worker_side || status.is_some_and(|status| status.worker.is_some());
+    confirm("Go on?", options.yes || pods.is_empty() && is_worker_verified)?;
 
     if let Some(binding) = &binding {
-        delete(&computing, binding, &options).await?;
+        deletion::delete_and_wait(&computing, binding, options.abandon_worker, options.timeout).await?;
     }
-    delete_unused_credentials(&computing).await?;
-    for (cluster, chart) in charts {
-        progress(&format!("Removing {} from {}", chart.name(), cluster.server));
-        chart.remove(cluster).await?;
+    credential::delete_unused(&computing, &system_namespace).await?;
+    for installation in charts {
+        progress(&format!("Removing {} from {}", installation.chart.name(), installation.cluster.server));
+        installation.remove().await?;
     }
     if worker.is_none() {
         say(
             "The worker's credential is still valid: run this again with --worker-context to remove the worker's side.",
         );
+    } else if !has_worker_side {
+        say("The worker keeps its chart, and its credential is still valid.");
     }
     say("Unbound. The CRDs and the owner's policies stay.");
     Ok(())
 }
 
-async fn check_worker<'a>(worker: &'a Cluster, binding: Option<&Binding>) -> anyhow::Result<&'a Cluster> {
-    if let Some(binding) = binding {
-        ensure!(
-            worker.may_serve(binding).await?,
-            "the cluster at {} is not the worker of {}",
-            worker.server,
-            binding.name()
-        );
+/// The worker's chart, after checking that this cluster is the binding's worker. `None` if it does not answer and is
+/// being abandoned.
+async fn read_worker<'a>(
+    worker: &'a Cluster,
+    binding: Option<&Binding>,
+    is_abandoned: bool,
+) -> anyhow::Result<Option<Installation<'a>>> {
+    let is_unanswered =
+        |error: &anyhow::Error| error.downcast_ref::<ApiError>().is_some_and(|error| error.code.is_none());
+    let installation = match Installation::read(worker, Chart::Worker).await {
+        Err(error) if is_abandoned && is_unanswered(&error) => {
+            say(&format!("The worker does not answer, so nothing is removed there: {error:#}."));
+            return Ok(None);
+        }
+        Err(error) if is_unanswered(&error) => {
+            return Err(error.context("the worker does not answer. If it is gone for good, add --abandon-worker"));
+        }
+        installation => installation?,
+    };
+    let server = &worker.server;
+    match claim::conflict(worker, &installation.names().namespace, binding).await? {
+        None => Ok(Some(installation)),
+        Some(Conflict::OtherWorker) => {
+            bail!("the cluster at {server} is not the worker of {}", binding.map(Binding::name).unwrap_or_default())
+        }
+        Some(Conflict::OtherBinding(other)) => bail!("the cluster at {server} serves another ClusterBinding, {other}"),
     }
-    if let Some(claim) = worker.anchor(MOUNT_NAMESPACE).await?.and_then(|anchor| anchor.claim) {
-        let is_its = binding.is_some_and(|binding| binding.uid() == claim.binding_uid);
-        ensure!(is_its, "the cluster at {} serves another ClusterBinding, {}", worker.server, claim.binding_name);
-    }
-    Ok(worker)
 }
 
-/// Those that `bind` installed. It says what becomes of each.
-async fn removable(charts: Vec<(&Cluster, Chart)>) -> anyhow::Result<Vec<(&Cluster, Chart)>> {
-    let mut ours = Vec::new();
-    for (cluster, chart) in charts {
-        match chart.installed(cluster).await? {
-            Installed::ByBind => {
-                say(&format!(
-                    "It removes {} from {}, with the namespaces that bind made and all that they hold.",
-                    chart.name(),
-                    cluster.server
-                ));
-                ours.push((cluster, chart));
-            }
-            Installed::Otherwise => say(&format!(
-                "bind did not install the chart {0}, so it stays: `helm uninstall {0}` removes it.",
-                chart.name()
-            )),
-            Installed::No => {}
+/// Says what becomes of a chart, and returns whether it is removed.
+fn announce_removal(installation: &Installation) -> bool {
+    let (chart, server) = (installation.chart.name(), &installation.cluster.server);
+    match installation.installer {
+        Installer::Bind | Installer::BindWithoutRelease => {
+            say(&format!(
+                "It removes {chart} from {server}, with the namespaces that bind made and all that they hold."
+            ));
+            true
         }
-    }
-    Ok(ours)
-}
-
-async fn delete_unused_credentials(computing: &Cluster) -> anyhow::Result<()> {
-    let bindings = computing.bindings().await?;
-    for secret in computing
-        .list::<Secret>(SYSTEM, "")
-        .await?
-        .iter()
-        .filter(|secret| secret.annotations().contains_key(MADE_BY_BIND))
-    {
-        let name = secret.name_any();
-        if !bindings.iter().any(|binding| binding.0.spec.secret_ref.name == name) {
-            computing
-                .objects::<Secret>(SYSTEM)
-                .delete(&name, &secret.uid().unwrap_or_default(), DeleteParams::default())
-                .await?;
+        Installer::Other => {
+            say(&format!("bind did not install the chart {chart}, so it stays: `helm uninstall {chart}` removes it."));
+            false
         }
+        Installer::Nobody => false,
     }
-    Ok(())
 }
 
 async fn running_pods(computing: &Cluster, binding: &Binding) -> anyhow::Result<Vec<String>> {
-    let ours = format!("{}={}", label::CLUSTER_ID, binding.0.spec.cluster_id);
-    let vnodes: HashSet<_> = computing.list::<Node>("", &ours).await?.iter().map(ResourceExt::name_any).collect();
+    let vnodes: HashSet<_> = deletion::vnodes(computing, binding).await?.iter().map(ResourceExt::name_any).collect();
     let mut pods = computing.list::<Pod>("", "").await?;
     pods.retain(|pod| {
         let is_placeholder = pod.metadata.namespace.as_deref() == Some(PLACEHOLDER_NAMESPACE);
@@ -172,30 +165,4 @@ async fn running_pods(computing: &Cluster, binding: &Binding) -> anyhow::Result<
             && !is_placeholder
     });
     Ok(pods.iter().map(|pod| cache::key(&pod.metadata)).collect())
-}
-
-async fn delete(computing: &Cluster, binding: &Binding, options: &Options) -> anyhow::Result<()> {
-    let bindings = computing.objects::<ClusterBinding>("");
-    if options.abandon_worker {
-        bindings
-            .patch(binding.name(), &json!({ "metadata": { "annotations": { annotation::ABANDON_WORKER: "true" } } }))
-            .await?;
-    }
-    bindings.delete(binding.name(), binding.uid(), DeleteParams::default()).await?;
-    let look = async || {
-        let present =
-            bindings.get(binding.name()).await?.filter(|present| present.uid().as_deref() == Some(binding.uid()));
-        let why = |present| {
-            let ready = condition(&as_json(&present), "Ready").clone();
-            ready["message"]
-                .as_str()
-                .filter(|_| ready["status"] != "True")
-                .unwrap_or("the manager has not begun")
-                .to_owned()
-        };
-        Ok(present.map_or(Ok(()), |present| Err(why(present))))
-    };
-    wait_for("the binding to go", options.timeout, look).await.context(
-        "the binding goes by itself later; then run this again. If the worker is gone for good, add --abandon-worker",
-    )
 }

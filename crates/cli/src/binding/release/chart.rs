@@ -1,0 +1,128 @@
+//! The two charts, which are built into the binary.
+
+use std::path::Path;
+
+use anyhow::Context;
+use base64::prelude::*;
+use include_dir::{Dir, DirEntry, include_dir};
+use kubeocean_runtime::fingerprint;
+use kubeocean_translate::json;
+use serde_json::{Value, json};
+
+use super::{manifest::Manifest, values::Image};
+
+static COMPUTING: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../charts/kubeocean");
+static WORKER: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../charts/kubeocean-worker");
+
+/// The version of both charts.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Chart {
+    Computing,
+    Worker,
+}
+
+impl Chart {
+    /// The name of the chart, and of its release.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Computing => "kubeocean",
+            Self::Worker => "kubeocean-worker",
+        }
+    }
+
+    fn folder(self) -> &'static Dir<'static> {
+        match self {
+            Self::Computing => &COMPUTING,
+            Self::Worker => &WORKER,
+        }
+    }
+
+    fn file(self, path: &str) -> anyhow::Result<&'static str> {
+        let text = self.folder().get_file(path).and_then(|file| file.contents_utf8());
+        text.with_context(|| format!("the chart {} has no {path}", self.name()))
+    }
+
+    pub fn extract(self, folder: &Path) -> std::io::Result<()> {
+        std::fs::create_dir(folder)?;
+        self.folder().extract(folder)
+    }
+
+    /// What `helm template` gives when no value but the image is set. It needs no Helm, because `hack/generate.sh`
+    /// has rendered the defaults.
+    pub fn render_defaults(self, image: &Image) -> anyhow::Result<Manifest> {
+        let rendered = match self {
+            Self::Computing => include_str!("../../../manifests/kubeocean.yaml"),
+            Self::Worker => include_str!("../../../manifests/kubeocean-worker.yaml"),
+        };
+        let crd = self.file("templates/crd.yaml")?;
+        let defaults = format!("---\n# Source: {}/templates/crd.yaml\n{crd}{rendered}", self.name());
+        let text = defaults.replace(&Image::default().to_string(), &image.to_string());
+        let (old_hash, new_hash) =
+            (templates_hash(&Manifest::parse(&defaults)?), templates_hash(&Manifest::parse(&text)?));
+        Manifest::parse(&text.replace(&old_hash, &new_hash))
+    }
+
+    /// The chart as Helm keeps it in a release record.
+    pub fn to_record(self) -> anyhow::Result<Value> {
+        const KEPT_APART: [&str; 3] = ["Chart.yaml", "values.yaml", "values.schema.json"];
+        let (mut templates, mut files) = (Vec::new(), Vec::new());
+        let mut entries: Vec<_> = self.folder().entries().iter().collect();
+        while let Some(entry) = entries.pop() {
+            entries.extend(entry.children());
+            let DirEntry::File(file) = entry else { continue };
+            let name = file.path().to_string_lossy();
+            let stored = json!({ "name": name, "data": BASE64_STANDARD.encode(file.contents()) });
+            if name.starts_with("templates/") {
+                templates.push(stored);
+            } else if !KEPT_APART.contains(&&*name) {
+                files.push(stored);
+            }
+        }
+        Ok(json!({
+            "metadata": serde_saphyr::from_str::<Value>(self.file("Chart.yaml")?)?,
+            "values": serde_saphyr::from_str::<Value>(self.file("values.yaml")?)?,
+            "schema": BASE64_STANDARD.encode(self.file("values.schema.json")?),
+            "templates": templates,
+            "files": files,
+        }))
+    }
+}
+
+/// The chart's annotation `kubeocean.io/templates-hash`. It covers the image, so it changes with it.
+fn templates_hash(manifest: &Manifest) -> String {
+    let template = |name: &str| {
+        let config_map = manifest.objects().find(|object| object["metadata"]["name"] == name);
+        config_map.map(|found| json::text(&found["data"]["deployment.yaml"]).trim_end())
+    };
+    let (proxier, syncer) = (template("kubeocean-proxier-template"), template("kubeocean-syncer-template"));
+    fingerprint(json!({ "proxier": proxier, "syncer": syncer }).to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_charts_have_the_version_of_the_binary() {
+        for chart in [Chart::Computing, Chart::Worker] {
+            let metadata = &chart.to_record().unwrap()["metadata"];
+            assert_eq!(
+                ["name", "version", "appVersion"].map(|field| &metadata[field]),
+                [chart.name(), VERSION, VERSION]
+            );
+        }
+    }
+
+    #[test]
+    fn another_image_reaches_every_server_the_hook_and_the_hash() {
+        let default = Chart::Computing.render_defaults(&Image::default()).unwrap();
+        assert!(default.text().contains(&templates_hash(&default)), "the chart computes its hash differently");
+
+        let other = Chart::Computing.render_defaults(&"registry.example/ocean:7".parse().unwrap()).unwrap();
+        assert_eq!(other.text().matches("image: \"registry.example/ocean:7\"").count(), 3);
+        assert!(other.text().contains(&templates_hash(&other)) && !other.text().contains(&templates_hash(&default)));
+        assert!(json::text(&other.hook_records()[0]["manifest"]).contains("registry.example/ocean:7"));
+    }
+}

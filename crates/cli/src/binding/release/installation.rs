@@ -1,0 +1,232 @@
+//! What a cluster has of one chart, and removing it.
+
+use k8s_openapi::api::{
+    core::v1::{Secret, ServiceAccount},
+    rbac::v1::ClusterRole,
+};
+use kube::ResourceExt;
+use kubeocean_runtime::{DeleteParams, Object, Objects};
+use serde_json::{Value, json};
+
+use super::{
+    RELEASE_NAMESPACE,
+    chart::Chart,
+    manifest::{ObjectId, annotation, is_kept},
+    object,
+    record::{Record, Status},
+    values::{Image, Names},
+};
+use crate::{binding::MADE_BY_BIND, cluster::Cluster};
+
+const RELEASE_NAME_ANNOTATION: &str = "meta.helm.sh/release-name";
+const RELEASE_NAMESPACE_ANNOTATION: &str = "meta.helm.sh/release-namespace";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Installer {
+    /// The chart is not installed.
+    Nobody,
+    /// `bind` made the release. Helm may have upgraded it since.
+    Bind,
+    /// An earlier `bind` applied the chart's defaults, and wrote no release record.
+    BindWithoutRelease,
+    /// Helm or another tool installed the chart, and remains in charge of it.
+    Other,
+}
+
+pub struct Installation<'a> {
+    pub cluster: &'a Cluster,
+    pub chart: Chart,
+    pub installer: Installer,
+    /// Oldest first. Empty for [`Installer::Other`], whose records are not read.
+    pub(super) history: Vec<Record>,
+}
+
+impl<'a> Installation<'a> {
+    pub async fn read(cluster: &'a Cluster, chart: Chart) -> anyhow::Result<Self> {
+        let secrets = cluster.list::<Secret>("", &format!("owner=helm,name={}", chart.name())).await?;
+        // Without a record, one object stands for the chart: one that is made early and removed late.
+        let defaults = Names::of(chart, &Value::Null);
+        let witness = match chart {
+            Chart::Computing => cluster.get::<ClusterRole>("", "kubeocean-manager").await?,
+            Chart::Worker => cluster.get::<ServiceAccount>(&defaults.namespace, &defaults.service_account).await?,
+        };
+        let installer = installer(&secrets, witness.as_ref());
+        let mut history = Vec::new();
+        if installer != Installer::Other {
+            history = secrets.iter().map(Record::from_secret).collect::<anyhow::Result<_>>()?;
+            history.sort_by_key(|record| record.revision);
+        }
+        Ok(Self { cluster, chart, installer, history })
+    }
+
+    /// The revisions whose objects may be in the cluster: the last one that was deployed, and any attempts after it.
+    pub(super) fn live_revisions(&self) -> &[Record] {
+        if self.installer != Installer::Bind {
+            return &[];
+        }
+        live_revisions(&self.history)
+    }
+
+    /// The revision whose values an upgrade starts from.
+    pub(super) fn current(&self) -> Option<&Record> {
+        let revisions = self.live_revisions();
+        revisions.first().filter(|first| has_been_deployed(first)).or(revisions.last())
+    }
+
+    pub fn names(&self) -> Names {
+        Names::of(self.chart, &self.current().map(Record::values).unwrap_or_default())
+    }
+
+    pub(super) fn records(&self) -> Objects {
+        self.cluster.objects::<Secret>(RELEASE_NAMESPACE)
+    }
+
+    /// The objects of the live revisions, in the order to install. An object can be there more than once.
+    pub(super) fn recorded_objects(&self) -> anyhow::Result<Vec<Value>> {
+        let mut objects = Vec::new();
+        for record in self.live_revisions() {
+            objects.extend(record.manifest()?.objects().cloned());
+        }
+        Ok(objects)
+    }
+
+    /// The object with the label and annotations by which Helm knows that it belongs to this release.
+    pub(super) fn with_ownership(&self, object: &Value) -> Value {
+        let mut object = object.clone();
+        let metadata = &mut object["metadata"];
+        metadata["labels"]["app.kubernetes.io/managed-by"] = "Helm".into();
+        metadata["annotations"][RELEASE_NAME_ANNOTATION] = self.chart.name().into();
+        metadata["annotations"][RELEASE_NAMESPACE_ANNOTATION] = RELEASE_NAMESPACE.into();
+        object
+    }
+
+    pub(super) fn owns(&self, live: &Value) -> bool {
+        annotation(live, RELEASE_NAME_ANNOTATION) == self.chart.name()
+            && annotation(live, RELEASE_NAMESPACE_ANNOTATION) == RELEASE_NAMESPACE
+    }
+
+    pub(super) async fn set_status(&self, record: &Record, status: Status) -> anyhow::Result<()> {
+        self.records().patch(&record.secret_name(), &record.with_status(status).to_secret()?).await?;
+        Ok(())
+    }
+
+    pub(super) async fn delete_record(&self, record: &Record) -> anyhow::Result<()> {
+        let name = record.secret_name();
+        if let Some(uid) = self.records().get(&name).await?.and_then(|secret| secret.uid()) {
+            self.records().delete(&name, &uid, DeleteParams::default()).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the installation's objects, but for those that Helm keeps and those that `should_stay`.
+    pub(super) async fn delete_objects(&self, should_stay: impl Fn(&ObjectId) -> bool) -> anyhow::Result<()> {
+        let recorded = self.recorded_objects()?;
+        // The defaults are what an installation without a release consists of.
+        let defaults = self.chart.render_defaults(&Image::default())?;
+        let mut seen = Vec::new();
+        for candidate in recorded.iter().rev().chain(defaults.objects().rev()) {
+            let id = ObjectId::of(candidate);
+            if seen.contains(&id) {
+                continue;
+            }
+            seen.push(id.clone());
+            if is_kept(candidate) || should_stay(&id) {
+                continue;
+            }
+            let Some(live) = object::get(self.cluster, candidate).await? else { continue };
+            let is_ours = recorded.contains(candidate) && self.owns(&live) || is_made_by_bind(&live);
+            if is_ours && !is_kept(&live) {
+                object::delete(self.cluster, &live).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Does what `helm uninstall --no-hooks` does. The caller has checked what the hook would: that no binding is left.
+    pub async fn remove(&self) -> anyhow::Result<()> {
+        if let Some(latest) = self.live_revisions().last() {
+            self.set_status(latest, Status::Uninstalling).await?;
+        }
+        self.delete_objects(|_| false).await?;
+        // The newest record goes last, so that an interrupted removal can be finished.
+        for record in &self.history {
+            self.delete_record(record).await?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn is_made_by_bind(live: &Value) -> bool {
+    !annotation(live, MADE_BY_BIND).is_empty()
+}
+
+fn installer(records: &[Object], witness: Option<&Object>) -> Installer {
+    if records.iter().any(|record| record.namespace().as_deref() != Some(RELEASE_NAMESPACE)) {
+        return Installer::Other;
+    }
+    let label = |record: &Object, key: &str| record.labels().get(key).cloned().unwrap_or_default();
+    let latest = records.iter().max_by_key(|record| label(record, "version").parse::<u32>().ok());
+    // `helm uninstall --keep-history` leaves records of a release that is gone.
+    let latest = latest.filter(|record| json!(Status::Uninstalled) != label(record, "status"));
+    match (latest, witness) {
+        (Some(record), _) if record.labels().contains_key(MADE_BY_BIND) => Installer::Bind,
+        (None, Some(witness)) if witness.annotations().contains_key(MADE_BY_BIND) => Installer::BindWithoutRelease,
+        (None, None) => Installer::Nobody,
+        _ => Installer::Other,
+    }
+}
+
+/// A `helm uninstall` that the chart's hook refuses leaves the deployed revision as `uninstalling`.
+fn has_been_deployed(record: &Record) -> bool {
+    matches!(record.info.status, Status::Deployed | Status::Uninstalling)
+}
+
+fn live_revisions(history: &[Record]) -> &[Record] {
+    let after = history.iter().rposition(|record| record.info.status == Status::Uninstalled);
+    let installed = &history[after.map_or(0, |position| position + 1)..];
+    let deployed = installed.iter().rposition(|record| record.info.status == Status::Deployed);
+    &installed[deployed.or_else(|| installed.iter().rposition(has_been_deployed)).unwrap_or(0)..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_latest_record_decides_who_installed_the_chart() {
+        let object = |metadata: Value| serde_json::from_value::<Object>(json!({ "metadata": metadata })).unwrap();
+        let record = |namespace: &str, version: &str, status: &str, mark: &str| {
+            object(json!({ "namespace": namespace, "labels": { "version": version, "status": status, mark: "true" } }))
+        };
+        let (marked, unmarked) = (object(json!({ "annotations": { MADE_BY_BIND: "true" } })), object(json!({})));
+        let by_bind = record("default", "9", "superseded", MADE_BY_BIND);
+        for (records, witness, expected) in [
+            (vec![], None, Installer::Nobody),
+            (vec![], Some(&marked), Installer::BindWithoutRelease),
+            (vec![], Some(&unmarked), Installer::Other),
+            (vec![by_bind.clone()], None, Installer::Bind),
+            (vec![by_bind.clone()], Some(&unmarked), Installer::Bind),
+            (vec![by_bind.clone(), record("default", "10", "deployed", "other")], Some(&marked), Installer::Other),
+            (vec![by_bind, record("default", "10", "uninstalled", MADE_BY_BIND)], None, Installer::Nobody),
+            (vec![record("platform", "1", "deployed", MADE_BY_BIND)], None, Installer::Other),
+        ] {
+            assert_eq!(installer(&records, witness), expected);
+        }
+    }
+
+    #[test]
+    fn live_revisions_start_at_the_last_one_deployed() {
+        use Status::*;
+        for (statuses, expected) in [
+            (vec![Superseded, Deployed, Failed, PendingUpgrade], vec![2, 3, 4]),
+            (vec![Superseded, Uninstalling], vec![2]),
+            (vec![Deployed, Uninstalling], vec![1, 2]),
+            (vec![Failed, Failed], vec![1, 2]),
+            (vec![Superseded, Uninstalled, PendingUpgrade], vec![3]),
+        ] {
+            let history: Vec<_> =
+                statuses.iter().zip(1..).map(|(status, number)| Record::example(number, *status, "", true)).collect();
+            assert_eq!(live_revisions(&history).iter().map(|record| record.revision).collect::<Vec<_>>(), expected);
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! A release's values: those that the user gives, and those that `bind` itself reads or sets.
+
+use std::{fmt, path::PathBuf, str::FromStr};
+
+use anyhow::{bail, ensure};
+use kubeocean_api::names::MOUNT_NAMESPACE;
+use kubeocean_translate::json;
+use serde_json::{Value, json};
+
+use super::chart::{Chart, VERSION};
+use crate::input::File;
+
+/// A release record holds the values, and is a Secret, which can be no larger.
+const MAX_FILE_BYTES: usize = 1 << 20;
+/// The computing chart's images: the common one, then each component's own.
+const IMAGE_PATHS: [&str; 4] = ["/image", "/manager/image", "/syncer/image", "/proxier/image"];
+
+/// What the command line changes in one chart's values.
+#[derive(Default)]
+pub struct Overrides {
+    pub files: Vec<File>,
+    /// Arguments for Helm's `--set`.
+    pub settings: Vec<String>,
+}
+
+impl Overrides {
+    pub fn read(paths: &[PathBuf], settings: &[String]) -> anyhow::Result<Self> {
+        let files = paths.iter().map(|path| File::read(path)).collect::<anyhow::Result<Vec<_>>>()?;
+        files.iter().try_for_each(check_file)?;
+        Ok(Self { files, settings: settings.to_vec() })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.settings.is_empty()
+    }
+}
+
+/// Refuses what Helm would misread without a word.
+fn check_file(file: &File) -> anyhow::Result<()> {
+    let name = &file.name;
+    ensure!(file.text.len() <= MAX_FILE_BYTES, "{name} is larger than 1 MiB");
+    let mut documents = file.documents()?;
+    documents.retain(|document| !document.is_null());
+    // Helm 3 reads only the first.
+    ensure!(documents.len() <= 1, "{name} has {} YAML documents: put each in a file of its own", documents.len());
+    let Some(values) = documents.first() else { return Ok(()) };
+    ensure!(values.is_object(), "{name} must hold chart values, as lines such as `key: value`");
+    for path in IMAGE_PATHS {
+        if values.pointer(path).is_some_and(|image| image["tag"].is_f64()) {
+            let key = path[1..].replace('/', ".");
+            bail!("{name}: put {key}.tag in quotes, because YAML reads a tag such as 1.10 as the number 1.1");
+        }
+    }
+    Ok(())
+}
+
+/// Turns numeric image tags into text. Helm reads stored numbers as floats, and would print 20270101 as 2.0270101e+07.
+pub fn quote_image_tags(values: &mut Value) {
+    for path in IMAGE_PATHS {
+        if let Some(tag) = values.pointer_mut(&format!("{path}/tag")).filter(|tag| tag.is_number()) {
+            *tag = tag.to_string().into();
+        }
+    }
+}
+
+/// The names that a chart's values decide, and that `bind` must know.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Names {
+    /// The servers' namespace in the computing cluster, or the mount namespace in the worker.
+    pub namespace: String,
+    /// The worker's ServiceAccount for the borrower, and its token Secret.
+    pub service_account: String,
+}
+
+impl Names {
+    pub fn of(chart: Chart, values: &Value) -> Self {
+        let default_namespace = match chart {
+            Chart::Computing => "kubeocean-system",
+            Chart::Worker => MOUNT_NAMESPACE,
+        };
+        Self {
+            namespace: values["namespace"]["name"].as_str().unwrap_or(default_namespace).to_owned(),
+            service_account: values["serviceAccount"]["name"].as_str().unwrap_or("kubeocean-syncer").to_owned(),
+        }
+    }
+}
+
+/// An image reference, split as the chart's value `image` is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Image {
+    registry: String,
+    repository: String,
+    tag: String,
+}
+
+impl Image {
+    /// The image of values that set nothing else. Those are the values that can be rendered without Helm.
+    pub fn as_only_value(values: &Value) -> Option<Self> {
+        if values.as_object()?.is_empty() {
+            return Some(Self::default());
+        }
+        let part = |key: &str| values["image"][key].as_str();
+        let (registry, repository, tag) = (part("registry")?, part("repository")?, part("tag")?);
+        let image: Self = format!("{registry}/{repository}:{tag}").trim_start_matches('/').parse().ok()?;
+        let mut alone = json!({});
+        image.set_in(&mut alone);
+        (alone == *values).then_some(image)
+    }
+
+    /// Whether these values have a say in any server's image.
+    pub fn is_chosen_by(values: &Value) -> bool {
+        let names_image = |image: &Value| ["registry", "repository", "tag"].iter().any(|key| !image[key].is_null());
+        !values["global"]["imageRegistry"].is_null()
+            || IMAGE_PATHS.iter().filter_map(|path| values.pointer(path)).any(names_image)
+    }
+
+    /// The image of a Deployment's first container.
+    pub fn of_deployment(deployment: &Value) -> Option<Self> {
+        deployment["spec"]["template"]["spec"]["containers"][0]["image"].as_str()?.parse().ok()
+    }
+
+    pub fn set_in(&self, values: &mut Value) {
+        let mut image = json::fields(&values["image"]);
+        for (key, part) in [("registry", &self.registry), ("repository", &self.repository), ("tag", &self.tag)] {
+            image.insert(key.to_owned(), part.as_str().into());
+        }
+        json::set(values, "image", image);
+    }
+}
+
+impl Default for Image {
+    fn default() -> Self {
+        Self { registry: "localhost".to_owned(), repository: "kubeocean".to_owned(), tag: VERSION.to_owned() }
+    }
+}
+
+impl FromStr for Image {
+    type Err = anyhow::Error;
+
+    /// The reference is written into YAML, so it may hold nothing that YAML would interpret. The chart joins repository
+    /// and tag with a colon, so a digest's hex digits can stand as the tag.
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let (registry, name) = text.split_once('/').unwrap_or(("", text));
+        let (repository, tag) = name.rsplit_once(':').unwrap_or((name, "latest"));
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "./:@_-".contains(c);
+        ensure!(
+            text.chars().all(is_allowed) && !text.starts_with('/') && !repository.is_empty() && !tag.is_empty(),
+            "expected a name such as registry.example/kubeocean:{VERSION}"
+        );
+        Ok(Self { registry: registry.to_owned(), repository: repository.to_owned(), tag: tag.to_owned() })
+    }
+}
+
+impl fmt::Display for Image {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let slash = if self.registry.is_empty() { "" } else { "/" };
+        write!(out, "{}{slash}{}:{}", self.registry, self.repository, self.tag)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_survives_being_split_into_values() {
+        for (given, expected) in [
+            ("registry.example:5000/team/kubeocean:1.10", "registry.example:5000/team/kubeocean:1.10"),
+            ("registry.example:5000/kubeocean", "registry.example:5000/kubeocean:latest"),
+            ("kubeocean:dev", "kubeocean:dev"),
+            ("a.example/b:1@sha256:0abc", "a.example/b:1@sha256:0abc"),
+        ] {
+            let mut values = json!({});
+            given.parse::<Image>().unwrap().set_in(&mut values);
+            assert_eq!(Image::as_only_value(&values).unwrap().to_string(), expected);
+        }
+        for bad in ["", "a b", "a\"", "a/", "a:", "/a"] {
+            assert!(bad.parse::<Image>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn any_other_value_needs_helm() {
+        assert_eq!(Image::as_only_value(&json!({})), Some(Image::default()));
+        for values in [
+            json!({ "image": { "registry": "a.example" } }),
+            json!({ "image": { "registry": "a", "repository": "b", "tag": "c", "pullPolicy": "Never" } }),
+            json!({ "image": { "registry": "a", "repository": "b", "tag": "c" }, "clusterDomain": "x" }),
+        ] {
+            assert_eq!(Image::as_only_value(&values), None, "{values}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_helm_would_misread_is_refused_by_name() {
+        for (text, expected) in [
+            ("", ""),
+            ("# nothing yet\n", ""),
+            ("---\r\nimage: {tag: '1.10'}\r\n---\r\n", ""),
+            ("a: 1\n---\nb: 2\n", "v.yaml has 2 YAML documents"),
+            ("logging.level=debug\n", "v.yaml must hold chart values"),
+            ("syncer: {image: {tag: 1.10}}\n", "v.yaml: put syncer.image.tag in quotes"),
+            ("quota: {pods: 1}\nquota: {cpu: 2}\n", "duplicate"),
+            (&"#".repeat(MAX_FILE_BYTES + 1), "v.yaml is larger than 1 MiB"),
+        ] {
+            match check_file(&File { name: "v.yaml".into(), text: text.into() }) {
+                Ok(()) => assert_eq!(expected, ""),
+                Err(error) => assert!(!expected.is_empty() && error.to_string().contains(expected), "{error}"),
+            }
+        }
+    }
+
+    #[test]
+    fn numeric_tags_become_text() {
+        let mut values =
+            json!({ "image": { "tag": 20_270_101 }, "syncer": { "image": { "tag": "a" }, "replicas": 1 } });
+        quote_image_tags(&mut values);
+        assert_eq!(
+            values,
+            json!({ "image": { "tag": "20270101" }, "syncer": { "image": { "tag": "a" }, "replicas": 1 } })
+        );
+    }
+}
