@@ -23,10 +23,10 @@ impl Conditions {
         Time(Timestamp::from_second(self.now.as_second()).unwrap_or(self.now))
     }
 
-    pub fn set(&mut self, type_: &str, holds: bool, reason: &str, message: &str) {
+    pub fn set(&mut self, type_: &str, is_true: bool, reason: &str, message: &str) {
         let mut next = Condition {
             type_: type_.to_owned(),
-            status: if holds { "True" } else { "False" }.to_owned(),
+            status: if is_true { "True" } else { "False" }.to_owned(),
             reason: reason.to_owned(),
             message: message.to_owned(),
             observed_generation: self.generation,

@@ -23,14 +23,12 @@ pub enum VnodeState {
     BackingOff,
 }
 
-pub const SYNCER_DEGRADED: &str = "kubeocean.io/syncer-degraded";
-
 /// The first of these taints that a vnode has decides its state.
 const STATE_BY_TAINT: &[(&str, VnodeState)] = &[
     (taint::DELETING, VnodeState::Withdrawn),
     (taint::POLICY_FAILED, VnodeState::PolicyFailed),
     (taint::OUT_OF_WINDOWS, VnodeState::Closed),
-    (crate::vnode::SYNCER_DEGRADED, VnodeState::Degraded),
+    (taint::SYNCER_DEGRADED, VnodeState::Degraded),
     (taint::CORDONED, VnodeState::Cordoned),
     (taint::RECLAIM_NOTICE, VnodeState::Ending),
     (taint::PLACEMENT_FAILED, VnodeState::BackingOff),
@@ -67,7 +65,7 @@ mod tests {
     fn readiness_and_then_the_gravest_taint_decide_the_state() {
         for (vnode, expected) in [
             (vnode(&[taint::VNODE]), VnodeState::Open),
-            (vnode(&[taint::VNODE, crate::vnode::SYNCER_DEGRADED]), VnodeState::Degraded),
+            (vnode(&[taint::VNODE, taint::SYNCER_DEGRADED]), VnodeState::Degraded),
             (vnode(&[taint::PLACEMENT_FAILED, taint::OUT_OF_WINDOWS]), VnodeState::Closed),
             (Node { spec: yaml("unschedulable: true"), ..vnode(&[]) }, VnodeState::Cordoned),
             (Node { status: None, ..vnode(&[taint::DELETING]) }, VnodeState::NotReady),

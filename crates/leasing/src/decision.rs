@@ -113,7 +113,7 @@ impl<'a> LendingDecision<'a> {
     /// Why no pod may start or grow on the node now, in words for a pod's author.
     pub fn why_closed(&self) -> Option<&'static str> {
         let is_cordoned = self.node.is_some_and(|node| node.is_cordoned);
-        self.state.closure().or(is_cordoned.then_some("the owner has cordoned the node"))
+        self.state.why_closed().or(is_cordoned.then_some("the owner has cordoned the node"))
     }
 
     /// The node's lease while the owner's pods request `owners_use`, whether or not the vnode is open.

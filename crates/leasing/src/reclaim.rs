@@ -36,23 +36,26 @@ impl Terms {
 
 /// A pod that uses a part of a lease, and is not terminating.
 #[derive(Clone, Debug)]
-pub struct Tenant<'a> {
+pub struct LeasedPod<'a> {
     pub key: String,
     pub priority: i64,
     pub created: Timestamp,
     pub requests: &'a Resources,
 }
 
+#[deprecated(note = "use `LeasedPod`")]
+pub type Tenant<'a> = LeasedPod<'a>;
+
 /// The keys of the pods that must go for the rest to fit. The most important and oldest are kept first.
 ///
 /// No pod is evicted that could have stayed, and evicting one of them does not change the result for the others.
-pub fn over_lease(mut tenants: Vec<Tenant>, lease: &Resources) -> Vec<String> {
-    tenants.sort_by(|a, b| (b.priority, a.created, &a.key).cmp(&(a.priority, b.created, &b.key)));
+pub fn over_lease(mut pods: Vec<LeasedPod>, lease: &Resources) -> Vec<String> {
+    pods.sort_by(|a, b| (b.priority, a.created, &a.key).cmp(&(a.priority, b.created, &b.key)));
     let (mut kept, mut victims) = (Occupancy::default(), Vec::new());
-    for tenant in tenants {
-        match admission::fit(tenant.requests, lease, &kept) {
-            Fit::Now => kept.staying.add(tenant.requests),
-            _ => victims.push(tenant.key),
+    for pod in pods {
+        match admission::fit(pod.requests, lease, &kept) {
+            Fit::Now => kept.staying.add(pod.requests),
+            _ => victims.push(pod.key),
         }
     }
     victims
@@ -86,11 +89,11 @@ mod tests {
         }
     }
 
-    fn tenants(pods: &[(i64, Resources)]) -> Vec<Tenant<'_>> {
+    fn leased_pods(pods: &[(i64, Resources)]) -> Vec<LeasedPod<'_>> {
         let age = |index: usize| Timestamp::from_second(index as i64).unwrap();
         let numbered = pods.iter().enumerate();
         numbered
-            .map(|(index, (priority, requests))| Tenant {
+            .map(|(index, (priority, requests))| LeasedPod {
                 key: index.to_string(),
                 priority: *priority,
                 created: age(index),
@@ -109,7 +112,7 @@ mod tests {
             (vec![(9, "cpu=1,gpu=1"), (0, "cpu=1")], "cpu=2", vec!["0"]),
         ] {
             let pods: Vec<_> = pods.into_iter().map(|(priority, requests)| (priority, resources(requests))).collect();
-            assert_eq!(over_lease(tenants(&pods), &resources(lease)), expected, "{pods:?} {lease}");
+            assert_eq!(over_lease(leased_pods(&pods), &resources(lease)), expected, "{pods:?} {lease}");
         }
     }
 
@@ -123,7 +126,7 @@ mod tests {
         ) {
             let amounts = |cpu, memory| resources(&format!("cpu={cpu},memory={memory}"));
             let pods: Vec<_> = pods.into_iter().map(|(priority, cpu, memory)| (priority, amounts(cpu, memory))).collect();
-            let (all, lease) = (tenants(&pods), amounts(lease.0, lease.1));
+            let (all, lease) = (leased_pods(&pods), amounts(lease.0, lease.1));
             let victims = over_lease(all.clone(), &lease);
             let mut kept = Occupancy::default();
             all.iter().filter(|pod| !victims.contains(&pod.key)).for_each(|pod| kept.staying.add(pod.requests));

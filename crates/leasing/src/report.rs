@@ -27,7 +27,7 @@ pub struct Candidate<'a> {
 
 /// Everything that the statuses of one binding's policies depend on.
 #[derive(Debug)]
-pub struct Situation<'a> {
+pub struct StatusInputs<'a> {
     pub ranking: Ranking<'a>,
     pub nodes: Vec<Candidate<'a>>,
     /// Why the binding lends nothing whatever the policies say, as a reason and a message.
@@ -35,7 +35,10 @@ pub struct Situation<'a> {
     pub now: Timestamp,
 }
 
-impl Situation<'_> {
+#[deprecated(note = "use `StatusInputs`")]
+pub type Situation<'a> = StatusInputs<'a>;
+
+impl StatusInputs<'_> {
     pub fn status(&self, policy: &Policy, generation: Option<i64>, previous: &PolicyStatus) -> PolicyStatus {
         let governs = |node: &&Candidate| self.governing_policy(node).is_some_and(|winner| winner.name == policy.name);
         let governed: Vec<_> = self.nodes.iter().filter(governs).collect();
@@ -120,8 +123,8 @@ mod tests {
             usable,
         };
         let nodes = vec![node("n1", "cpu=1", true), node("n2", "", true), node("cordoned", "", false)];
-        let situation = Situation { ranking: Ranking::new(&policies), nodes, halted: None, now: at(now) };
-        policies.iter().map(|policy| situation.status(policy, Some(1), previous)).collect()
+        let inputs = StatusInputs { ranking: Ranking::new(&policies), nodes, halted: None, now: at(now) };
+        policies.iter().map(|policy| inputs.status(policy, Some(1), previous)).collect()
     }
 
     fn line(status: &PolicyStatus) -> String {

@@ -108,8 +108,13 @@ impl LendingState {
         matches!(self, Self::OutOfWindows { evicting: true, .. } | Self::Withdrawn { evicting: true, .. })
     }
 
-    /// Why the vnode is closed, in words for a pod's author.
+    #[deprecated(note = "use `why_closed`")]
     pub fn closure(self) -> Option<&'static str> {
+        self.why_closed()
+    }
+
+    /// Why the vnode is closed, in words for a pod's author.
+    pub fn why_closed(self) -> Option<&'static str> {
         Some(match self {
             Self::Open => return None,
             Self::Ending => "the owner is about to reclaim the node",

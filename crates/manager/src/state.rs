@@ -56,7 +56,7 @@ impl Manager {
                 .indexed_by(|owned| vec![owned.binding_name.clone()])
         };
         Self {
-            bindings: Cache::new(Objects::of::<ClusterBinding>(&client), Binding::read),
+            bindings: Cache::new(Objects::of::<ClusterBinding>(&client), Binding::read).keeping_last_good(),
             credentials: owned(Objects::of::<Secret>(&client)),
             deployments: owned(Objects::of::<Deployment>(&client)),
             services: owned(Objects::of::<Service>(&client)),

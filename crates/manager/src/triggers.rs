@@ -22,7 +22,7 @@ pub fn subscribe(shared: &Arc<Manager>) {
             manager.abandoned_since.lock().remove(gone.uid());
         }
         for binding in old.into_iter().chain(new) {
-            manager.queue.add(binding.name().to_owned());
+            manager.queue.enqueue(binding.name().to_owned());
             // A binding with the same clusterID may be waiting for this one to go.
             enqueue_where(&manager, |rival| rival.0.spec.cluster_id == binding.0.spec.cluster_id);
         }
@@ -30,7 +30,7 @@ pub fn subscribe(shared: &Arc<Manager>) {
     for cache in shared.owned() {
         let manager = shared.clone();
         cache.subscribe(move |old, new| {
-            old.into_iter().chain(new).for_each(|owned| manager.queue.add(owned.binding_name.clone()));
+            old.into_iter().chain(new).for_each(|owned| manager.queue.enqueue(owned.binding_name.clone()));
             if let (Some(gone), None) = (old, new) {
                 manager.applied.lock().remove(&gone.uid);
             }
@@ -41,13 +41,13 @@ pub fn subscribe(shared: &Arc<Manager>) {
         let Some(pod) = new.or(old) else { return };
         enqueue_where(&manager, |binding| binding.uid() == pod.binding_uid);
         for request in manager.requests.find(&pod.binding_uid) {
-            manager.approvals.add(request.name.clone());
+            manager.approvals.enqueue(request.name.clone());
         }
     });
     let manager = shared.clone();
     shared.requests.subscribe(move |_, new| {
         if let Some(request) = new {
-            manager.approvals.add(request.name.clone());
+            manager.approvals.enqueue(request.name.clone());
         }
     });
 }
@@ -64,14 +64,14 @@ pub async fn watch_secrets(manager: &Manager) {
         };
         for binding in manager.bindings_where(is_affected) {
             manager.connections.forget(binding.name());
-            manager.queue.add(binding.name().to_owned());
+            manager.queue.enqueue(binding.name().to_owned());
         }
     };
     cache::MetadataWatch::new(Objects::of::<Secret>(&manager.client)).watch(on_change).await;
 }
 
 fn enqueue_where(manager: &Manager, test: impl Fn(&Binding) -> bool) {
-    manager.bindings_where(test).iter().for_each(|binding| manager.queue.add(binding.name().to_owned()));
+    manager.bindings_where(test).iter().for_each(|binding| manager.queue.enqueue(binding.name().to_owned()));
 }
 
 /// What a reconcile reads of a binding. The manager's own status writes change none of it, but for the first.

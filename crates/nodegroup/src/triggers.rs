@@ -54,7 +54,7 @@ pub async fn watch_secrets(context: &Context, other_namespaces: &[String]) {
 }
 
 pub fn connection_changed(context: &Context, cluster: &ClusterKey) {
-    context.groups.find(cluster).iter().for_each(|group| context.queues.groups.add(GroupKey::of(group)));
+    context.groups.find(cluster).iter().for_each(|group| context.queues.groups.enqueue(GroupKey::of(group)));
     enqueue_machines(context, MachineIndex::Cluster(cluster.clone()));
 }
 
@@ -80,13 +80,13 @@ fn secret_changed(context: &Context, namespace: &str) {
 
 fn cluster_changed(context: &Context, cluster: &WorkerCluster) {
     let key = ClusterKey::of(cluster);
-    context.queues.clusters.add(key.clone());
+    context.queues.clusters.enqueue(key.clone());
     connection_changed(context, &key);
 }
 
 fn group_changed(context: &Context, old: &NodeGroup, new: &NodeGroup) {
     let key = GroupKey::of(new);
-    context.queues.groups.add(key.clone());
+    context.queues.groups.enqueue(key.clone());
     // A change of status is our own write, and no machine reads it.
     if old.status == new.status {
         enqueue_machines(context, MachineIndex::Group(key));
@@ -100,9 +100,9 @@ fn machine_changed(context: &Context, machine: &WorkerMachine) {
     }
     // The deleted machine's host is free now, and it may have been the last one to block its cluster's deletion.
     context.providers.forget(machine);
-    context.queues.clusters.add(ClusterKey::of_machine(machine));
+    context.queues.clusters.enqueue(ClusterKey::of_machine(machine));
     let pending = context.machines.all().into_iter().filter(|other| other.phase() == Phase::Pending);
-    pending.for_each(|other| context.queues.machines.add(MachineKey::of(&other)));
+    pending.for_each(|other| context.queues.machines.enqueue(MachineKey::of(&other)));
 }
 
 fn enqueue_machines(context: &Context, index: MachineIndex) {
@@ -110,7 +110,7 @@ fn enqueue_machines(context: &Context, index: MachineIndex) {
 }
 
 fn enqueue_machine(context: &Context, machine: &WorkerMachine) {
-    context.queues.machines.add(MachineKey::of(machine));
-    context.queues.certificates.add(MachineKey::of(machine));
-    context.queues.groups.add(GroupKey::of_machine(machine));
+    context.queues.machines.enqueue(MachineKey::of(machine));
+    context.queues.certificates.enqueue(MachineKey::of(machine));
+    context.queues.groups.enqueue(GroupKey::of_machine(machine));
 }

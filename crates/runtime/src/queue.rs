@@ -58,7 +58,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
     }
 
     /// Enqueues a key whose own inputs have changed. That ends its back-off.
-    pub fn add(&self, key: K) {
+    pub fn enqueue(&self, key: K) {
         self.enqueue_with(key, Wakeup::own(Priority::Changed));
     }
 
@@ -124,7 +124,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
                 Some(expired) = timers.next() => {
                     let key = expired.into_inner();
                     timer_of.remove(&key);
-                    self.add(key);
+                    self.enqueue(key);
                 }
                 Some((key, (result, Requeue(timer)), _)) = work.next() => {
                     let backoff = self.backoff(&key, result, &mut failures);
@@ -176,7 +176,7 @@ mod tests {
         script: impl Fn(&Queue<&str>, &str, usize) -> anyhow::Result<Requeue>,
     ) -> String {
         let (queue, log, began) = (Queue::new("test"), Mutex::new(Vec::new()), Instant::now());
-        keys.iter().for_each(|key| queue.add(*key));
+        keys.iter().for_each(|key| queue.enqueue(*key));
         let run = queue.run(concurrency, |key| {
             log.lock().push(format!("{key}@{}", began.elapsed().as_millis()));
             let outcome = script(&queue, key, log.lock().len());
@@ -198,7 +198,7 @@ mod tests {
     async fn a_key_added_while_it_runs_runs_again_afterwards() {
         let script = |queue: &Queue<&str>, _: &str, nth| {
             if nth == 1 {
-                queue.add("a");
+                queue.enqueue("a");
             }
             Ok(Requeue::ON_CHANGE)
         };
@@ -208,7 +208,7 @@ mod tests {
     #[tokio::test]
     async fn a_long_sweep_that_makes_no_call_lets_other_work_run() {
         let (queue, done) = (Queue::new("test"), Mutex::new(0));
-        (0..1000).for_each(|key| queue.add(key));
+        (0..1000).for_each(|key| queue.enqueue(key));
         let run = queue.run(4, async |_| {
             *done.lock() += 1;
             Ok(Requeue::ON_CHANGE)
@@ -244,7 +244,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_backoff_does_not_put_off_a_timer() {
         let (queue, runs) = (Queue::new("test"), Mutex::new(0));
-        queue.add("a");
+        queue.enqueue("a");
         let run = queue.run_with_timers(1, async |_| {
             *runs.lock() += 1;
             (Err(anyhow::anyhow!("broken")), Requeue::after(Duration::from_millis(40)))
@@ -257,7 +257,7 @@ mod tests {
     async fn a_reconcile_that_never_ends_fails_liveness() {
         let is_stalled = || crate::liveness::check().is_err_and(|stall| stall.0.contains(&"hanging"));
         let queue = Queue::new("hanging");
-        queue.add("a");
+        queue.enqueue("a");
         let mut run = Box::pin(queue.run(1, |_| std::future::pending()));
         timeout(crate::liveness::STALL_LIMIT, &mut run).await.unwrap_err();
         assert!(!is_stalled());

@@ -92,7 +92,7 @@ impl ForeignMetadata {
     }
 }
 
-/// The annotations by which a copy points back.
+/// The annotations that name a copy's original.
 pub(crate) fn origin(source: &Reference) -> Labels {
     let pairs = [(annotation::VIRTUAL_NAMESPACE, &source.namespace), (annotation::VIRTUAL_NAME, &source.name)];
     pairs.map(|(key, value)| (key.to_owned(), value.clone())).into()

@@ -178,7 +178,7 @@ mod tests {
         for (binding, taint, expected) in [
             (binding(&[("Ready", false, "no image")]), taint::VNODE, "the binding is not Ready: no image"),
             (binding(&[READY, (CACHES_SYNCED, false, "cannot list pods")]), taint::VNODE, "cannot list pods"),
-            (binding(&[READY]), crate::vnode::SYNCER_DEGRADED, "the syncer cannot watch"),
+            (binding(&[READY]), taint::SYNCER_DEGRADED, "the syncer cannot watch"),
             (changed(|binding| binding.0.metadata.uid = None), taint::VNODE, "anchor does not record this binding"),
             (changed(|binding| binding.0.metadata.deletion_timestamp = yaml(NOW)), taint::VNODE, "is being deleted"),
             (changed(unreadable), taint::VNODE, "the binding has an error: spec.nodeSelector"),

@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn names_what_a_pod_waits_for() {
-        let (open, degraded) = (taint::VNODE, crate::vnode::SYNCER_DEGRADED);
+        let (open, degraded) = (taint::VNODE, taint::SYNCER_DEGRADED);
         let placed = |status: &str| format!("spec: {{containers: [], nodeName: vnode}}, status: {{{status}}}");
         let unplaced = |spec: &str| format!("spec: {{containers: [], {spec}}}");
         let waiting = "containerStatuses: [{state: {waiting: {message: no such image}}}]";

@@ -35,7 +35,7 @@ impl<'a> EventForwarder<'a> {
         join!(self.worker_pods.cache.synced(), self.virtual_pods.cache.synced());
         let (sender, received) = mpsc::channel(BACKLOG);
         let sender = RefCell::new(sender);
-        let watch = cache::watch_writes(self.from, events::WORTH_RETELLING, |event| {
+        let watch = cache::watch_writes(self.from, events::FORWARDED_EVENTS, |event| {
             if sender.borrow_mut().try_send(event).is_err() {
                 tracing::warn!("dropped an Event of the worker: too many are waiting");
             }
@@ -48,7 +48,7 @@ impl<'a> EventForwarder<'a> {
             tokio::time::sleep(POD_DELAY).await;
         }
         let Some((pod, physical)) = self.pods_of(&event) else { return };
-        let forwarded = events::retell(&event.metadata, &event.data, &pod.unpack(), &physical.unpack());
+        let forwarded = events::forward_event(&event.metadata, &event.data, &pod.unpack(), &physical.unpack());
         let reason = json::text(&forwarded["reason"]);
         let calls = self.to.within(&pod.id.namespace).because(reason).for_pod(pod.id.key().into());
         if let Err(error) = calls.apply(json::text(&forwarded["metadata"]["name"]), &forwarded).await {

@@ -92,9 +92,9 @@ impl Controller for HeartbeatController<'_> {
 }
 
 fn until_slot(slot: u16, now: Timestamp) -> Duration {
-    let step = INTERVAL / SLOTS.into();
+    let step = INTERVAL / u32::from(SLOTS);
     // The wait is at least a step, so that a timer that fires early does not renew twice.
-    let ahead = (step * slot.into()).as_millis() as i64 - now.as_millisecond() - step.as_millis() as i64;
+    let ahead = (step * u32::from(slot)).as_millis() as i64 - now.as_millisecond() - step.as_millis() as i64;
     step + Duration::from_millis(ahead.rem_euclid(INTERVAL.as_millis() as i64).unsigned_abs())
 }
 

@@ -1,10 +1,7 @@
 //! A node whose lease has fallen below what its pods request, under a policy that evicts for that.
 
 use jiff::{SignedDuration, Timestamp};
-use kubeocean_leasing::{
-    LendingDecision, Quantity, Resources,
-    reclaim::{self, Tenant},
-};
+use kubeocean_leasing::{LendingDecision, Quantity, Resources, reclaim};
 
 use super::{
     keys::PodKey,
@@ -33,11 +30,11 @@ impl OverLease {
         now: Timestamp,
     ) -> Option<Self> {
         let period = decision.terms()?.evict_over_lease_after?;
-        let tenants = pods.iter().filter(|leased| leased.is_staying()).filter_map(|LeasedPod { physical, pod }| {
+        let staying = pods.iter().filter(|leased| leased.is_staying()).filter_map(|LeasedPod { physical, pod }| {
             let (key, priority) = (physical.of.key(), pod.as_ref()?.priority);
-            Some(Tenant { key, priority, created: physical.created, requests: &physical.requests })
+            Some(reclaim::LeasedPod { key, priority, created: physical.created, requests: &physical.requests })
         });
-        let victims: Vec<_> = reclaim::over_lease(tenants.collect(), lease).into_iter().map(PodKey::new).collect();
+        let victims: Vec<_> = reclaim::over_lease(staying.collect(), lease).into_iter().map(PodKey::new).collect();
         if victims.is_empty() {
             return None;
         }

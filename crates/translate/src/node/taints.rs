@@ -31,7 +31,7 @@ const DERIVED: [&str; 7] = [
     "node.kubernetes.io/unschedulable",
 ];
 
-/// What tells one taint of a node from another.
+/// A taint's key and effect, which together identify it on a node.
 pub(super) fn identity(taint: &Taint) -> String {
     format!("{}:{}", taint.key, taint.effect)
 }

@@ -27,7 +27,7 @@ pub struct Vnode {
     pub name: String,
     pub uid: String,
     pub is_deleting: bool,
-    /// Where its kubelet API is served.
+    /// The address at which the vnode's kubelet API is served.
     pub address: Option<String>,
     pub port: u16,
     version: Option<String>,
@@ -54,7 +54,7 @@ struct Record {
     conditions: BTreeSet<String>,
 }
 
-/// What is known about a vnode's node. Whatever is not known stays as it is.
+/// What is known about a vnode's worker node. The parts of the vnode that depend on anything unknown stay as they are.
 #[derive(Clone, Copy, Debug)]
 pub struct Mirror<'a> {
     pub binding: &'a str,
@@ -63,7 +63,7 @@ pub struct Mirror<'a> {
     pub worker_is_down: bool,
     /// The addresses of the binding's ready proxiers.
     pub proxiers: &'a [String],
-    /// Where they serve metrics without authentication, if they do.
+    /// The port where the proxiers serve metrics without authentication, if they do.
     pub open_metrics_port: Option<u16>,
     pub now: Timestamp,
 }
@@ -176,7 +176,7 @@ impl Vnode {
         self
     }
 
-    /// This vnode brought up to date.
+    /// Returns the vnode as it should be, given its worker node.
     pub fn mirroring(&self, mirror: Mirror) -> Self {
         let mut next = self.clone();
         if let Some(node) = mirror.node {

@@ -68,7 +68,7 @@ pub(super) fn read_taints(spec: &Value) -> Vec<Taint> {
     json::items(&spec["taints"]).filter_map(|taint| Taint::deserialize(taint).ok()).collect()
 }
 
-/// Heartbeat times change all the time and say nothing that the Lease doesn't.
+/// A node's conditions without their heartbeat times, which change often and say no more than its Lease does.
 pub(super) fn without_heartbeats(conditions: &Value) -> Compact {
     let trim = |mut condition: Value| {
         json::take(&mut condition, "lastHeartbeatTime");

@@ -7,10 +7,10 @@ use super::{PhysicalPod, VirtualPod, status::in_virtual_names};
 use crate::{json, names};
 
 /// The field selector of the worker's Events that are forwarded. The virtual pod has its own `Scheduled` Event.
-pub const WORTH_RETELLING: &str = "involvedObject.kind=Pod,reason!=Scheduled";
+pub const FORWARDED_EVENTS: &str = "involvedObject.kind=Pod,reason!=Scheduled";
 
 /// The Event for the virtual pod. Its name is derived from the original's, so a repeat updates the count.
-pub fn retell(metadata: &ObjectMeta, event: &Value, pod: &VirtualPod, physical: &PhysicalPod) -> Value {
+pub fn forward_event(metadata: &ObjectMeta, event: &Value, pod: &VirtualPod, physical: &PhysicalPod) -> Value {
     let mut about = json!(pod.id.reference());
     json::set(&mut about, "fieldPath", event["involvedObject"]["fieldPath"].clone());
     // Kubelets fill in the old fields, and schedulers the new ones.
@@ -29,4 +29,12 @@ pub fn retell(metadata: &ObjectMeta, event: &Value, pod: &VirtualPod, physical: 
         "firstTimestamp": either(&event["firstTimestamp"], &created),
         "lastTimestamp": either(&event["lastTimestamp"], &last_seen),
     })
+}
+
+#[deprecated(note = "use `FORWARDED_EVENTS`")]
+pub const WORTH_RETELLING: &str = FORWARDED_EVENTS;
+
+#[deprecated(note = "use `forward_event`")]
+pub fn retell(metadata: &ObjectMeta, event: &Value, pod: &VirtualPod, physical: &PhysicalPod) -> Value {
+    forward_event(metadata, event, pod, physical)
 }

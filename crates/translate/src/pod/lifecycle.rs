@@ -7,7 +7,7 @@ use kubeocean_leasing::state::LendingState;
 use super::{PhysicalPod, VirtualPod};
 use crate::json;
 
-/// How long the worker's scheduler may try.
+/// How long the worker's scheduler may take to place a physical pod.
 const PLACEMENT_DEADLINE: SignedDuration = SignedDuration::from_secs(60);
 const SYSTEM_NAMESPACES: [&str; 5] =
     ["kube-system", "kube-public", "kube-node-lease", "kubeocean-system", PLACEHOLDER_NAMESPACE];
@@ -29,10 +29,10 @@ pub fn skipped(pod: &VirtualPod, own_namespace: &str, runs_daemon_sets: bool) ->
     }
 }
 
-/// For a virtual pod with a physical pod.
+/// The next step for a virtual pod that has a physical pod.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
-    /// Carry status up and changes down. Look again at this time.
+    /// Copy the status to the virtual pod and changes to the physical pod, and run again at this time.
     Follow(Option<Timestamp>),
     /// Delete the physical pod, with at most this grace.
     Stop { grace: Option<i64> },
@@ -42,20 +42,20 @@ pub enum Step {
     GiveUp(String),
 }
 
-pub fn next_step(pod: &VirtualPod, physical: &PhysicalPod, standing: LendingState, now: Timestamp) -> Step {
-    let vnode_is_going = matches!(standing, LendingState::Withdrawn { evicting: true, .. });
+pub fn next_step(pod: &VirtualPod, physical: &PhysicalPod, state: LendingState, now: Timestamp) -> Step {
+    let vnode_is_going = matches!(state, LendingState::Withdrawn { evicting: true, .. });
     if pod.deletion_grace.is_some() {
         return Step::Stop { grace: pod.deletion_grace };
     }
     if physical.is_finished() {
-        // It holds only its logs, and keeps them for as long as the vnode exists.
+        // A finished pod holds only its logs, and keeps them for as long as the vnode exists.
         return if vnode_is_going { Step::Stop { grace: None } } else { Step::Follow(None) };
     }
     if pod.is_finished() {
         return Step::Stop { grace: None };
     }
-    match standing.closure() {
-        Some(why) if standing.is_evicting() => return Step::Evict(why),
+    match state.why_closed() {
+        Some(why) if state.is_evicting() => return Step::Evict(why),
         // The worker's scheduler could still start it, outside the lease.
         Some(_) if !physical.is_placed => return Step::Stop { grace: None },
         _ if physical.is_placed => return Step::Follow(None),
@@ -101,7 +101,7 @@ mod tests {
     use crate::fixtures::{now, physical_pod, virtual_pod};
 
     #[test]
-    fn decides_from_both_pods_and_the_standing() {
+    fn decides_from_both_pods_and_the_lending_state() {
         let phase = |phase: &str| json!({ "spec": { "nodeName": "node1" }, "status": { "phase": phase } });
         let unplaced = |created: &str| json!({ "metadata": { "creationTimestamp": format!("2027-01-01T{created}Z") } });
         let deleted =
@@ -109,7 +109,7 @@ mod tests {
         let closed = |evicting| LendingState::OutOfWindows { since: now(), evicting };
         let going = LendingState::Withdrawn { why: Withdrawal::Unbinding, since: now(), evicting: true };
         let stop = Step::Stop { grace: None };
-        for (pod, physical, standing, expected) in [
+        for (pod, physical, state, expected) in [
             (phase("Running"), phase("Running"), LendingState::Open, Step::Follow(None)),
             (phase("Running"), phase("Running"), closed(false), Step::Follow(None)),
             (phase("Running"), phase("Running"), LendingState::PolicyFailed, Step::Follow(None)),
@@ -132,9 +132,9 @@ mod tests {
                 Step::GiveUp("The worker could not place the pod: its scheduler did not answer".to_owned()),
             ),
         ] {
-            let case = format!("{pod} {physical} {standing:?}");
+            let case = format!("{pod} {physical} {state:?}");
             let pod = virtual_pod(pod);
-            assert_eq!(next_step(&pod, &physical_pod(&pod, physical), standing, now()), expected, "{case}");
+            assert_eq!(next_step(&pod, &physical_pod(&pod, physical), state, now()), expected, "{case}");
         }
     }
 

@@ -62,7 +62,7 @@ fn add_api_variables(container: &mut Value, routes: &Routes) {
     json::set(container, "env", added.chain(json::items(&own).cloned()).collect::<Value>());
 }
 
-/// What a kubelet makes of `ClusterFirst` and the pod's own `dnsConfig`.
+/// The DNS configuration that a kubelet would build from `ClusterFirst` and the pod's own `dnsConfig`.
 fn dns_config(pod: &VirtualPod, server: &str, cluster_domain: &str) -> Value {
     let own = &pod.spec["dnsConfig"];
     let merge = |first: &[&str], field: &str, max: usize| {

@@ -1,6 +1,6 @@
 //! The one walker that both finds and renames a pod's references to ConfigMaps, Secrets and claims.
 //!
-//! A name that escaped it would be looked up in the mount namespace, among other tenants' copies and the worker's
+//! A name that escaped it would be looked up in the mount namespace, among other namespaces' copies and the worker's
 //! credential. So it refuses every kind of source that it does not know.
 
 use std::fmt;

@@ -28,7 +28,7 @@ const KUBELETS_CONDITIONS: [&str; 7] = [
 ];
 const CONTAINER_STATUSES: [&str; 3] = ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
 pub(super) const DISRUPTION: &str = "DisruptionTarget";
-/// Its reason when the owner takes the capacity back.
+/// The reason of the condition `DisruptionTarget` when the owner takes the capacity back.
 pub const RECLAIMED: &str = "LeaseReclaimed";
 pub const RESIZE_PENDING: &str = "PodResizePending";
 
@@ -230,7 +230,7 @@ fn rename_in(message: Option<&mut Value>, pod: &VirtualPod, physical: &PhysicalP
     }
 }
 
-/// A message of the worker's, with the names that the pod's author knows.
+/// Replaces the worker's names in a message with the ones that the pod's author knows.
 pub fn in_virtual_names(message: &str, pod: &VirtualPod, physical: &PhysicalPod) -> String {
     let id = &pod.id;
     let copies = pod.references.iter().map(|reference| (reference.physical_name(), reference.name.clone()));

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use super::{CONTAINER_LISTS, hostname, references, references::Reference, status, update::Record};
 use crate::{Labels, anchor, json};
 
-/// One virtual pod, and no successor of the same name.
+/// Identifies a virtual pod. The UID tells it from a later pod of the same name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodId {
     pub namespace: String,
@@ -142,7 +142,7 @@ pub struct PhysicalPod {
     pub name: String,
     pub namespace: String,
     pub uid: String,
-    /// Its virtual pod.
+    /// The virtual pod that this one runs for.
     pub of: PodId,
     /// The worker node that it runs on or waits for.
     pub node: String,
@@ -152,7 +152,7 @@ pub struct PhysicalPod {
     /// When the grace of its deletion runs out.
     pub deletion_due: Option<Timestamp>,
     pub finalizers: Vec<String>,
-    /// The grace in its spec.
+    /// The pod's `terminationGracePeriodSeconds`.
     pub grace: i64,
     pub requests: Resources,
     pub status: Value,
@@ -206,7 +206,7 @@ impl PhysicalPod {
         has_started(&self.status)
     }
 
-    /// What its deadline counts from, as far as that is known.
+    /// The time from which `activeDeadlineSeconds` counts, as far as that is known.
     pub(super) fn start(&self) -> Timestamp {
         json::read_time(&self.status["startTime"]).unwrap_or(self.created)
     }

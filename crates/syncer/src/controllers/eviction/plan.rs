@@ -100,7 +100,7 @@ fn due_reason(snapshot: &EvictionSnapshot) -> Option<&'static str> {
     let (now, lending, physical) = (snapshot.now, snapshot.lending.as_ref()?, snapshot.physical.as_ref()?);
     let decision = lending.decide(now);
     if decision.state.is_evicting() {
-        return decision.state.closure();
+        return decision.state.why_closed();
     }
     if !lending.is_current {
         return None;

@@ -7,7 +7,7 @@ use kubeocean_api::policy::PolicyPhase;
 use kubeocean_leasing::{
     Resources,
     policy::Ranking,
-    report::{Candidate, Situation},
+    report::{Candidate, StatusInputs},
     state::{ClosedSince, LendingState},
 };
 use kubeocean_translate::{anchor::Anchor, json, node::WorkerNode};
@@ -61,15 +61,15 @@ fn outdated(snapshot: &PolicySnapshot) -> Vec<(String, Value)> {
     }
     let halted = if settings.is_unbinding { Some(UNBOUND) } else { (!has_anchor).then_some(STOPPED) };
     let nodes = if halted.is_some() { Vec::new() } else { candidates(snapshot) };
-    let ours = Situation { ranking: ranking(policies, settings), nodes, halted, now: *now };
-    let elsewhere = Situation { ranking: Ranking::new([]), nodes: Vec::new(), halted: Some(UNBOUND), now: *now };
+    let ours = StatusInputs { ranking: ranking(policies, settings), nodes, halted, now: *now };
+    let elsewhere = StatusInputs { ranking: Ranking::new([]), nodes: Vec::new(), halted: Some(UNBOUND), now: *now };
 
     let patch = |stored: &Arc<StoredPolicy>| {
         // A policy for another binding is left alone, unless it still says what it did when it named ours.
         let was_ours = matches!(stored.status.phase, Some(PolicyPhase::Active | PolicyPhase::Inactive));
         let is_ours = stored.policy.applies_to(&settings.identity.binding_name);
-        let situation = if is_ours { &ours } else { was_ours.then_some(&elsewhere)? };
-        let status = situation.status(&stored.policy, stored.generation, &stored.status);
+        let inputs = if is_ours { &ours } else { was_ours.then_some(&elsewhere)? };
+        let status = inputs.status(&stored.policy, stored.generation, &stored.status);
         let status = json::merge_patch(&stored.raw_status, &json!(status))?;
         Some((
             stored.policy.name.clone(),

@@ -92,6 +92,15 @@ fn refuses_what_it_does_not_know_or_may_not_do_and_names_the_field() {
 }
 
 #[test]
+fn a_pod_that_would_be_refused_still_has_all_its_references() {
+    let volumes =
+        json!([{ "secret": { "secretName": "before" } }, { "glusterfs": {} }, { "configMap": { "name": "after" } }]);
+    let pod = virtual_pod(json!({ "spec": { "resourceClaims": [{}], "volumes": volumes } }));
+    let found: Vec<_> = pod.references.iter().map(ToString::to_string).collect();
+    assert_eq!(found, ["ConfigMap team/after", "Secret team/before"]);
+}
+
+#[test]
 fn nothing_about_the_computing_clusters_scheduling_reaches_the_worker() {
     let pod = virtual_pod(json!({ "spec": {
         "nodeSelector": { "type": "virtual-kubelet" }, "affinity": { "podAffinity": {} }, "topologySpreadConstraints": [{}],

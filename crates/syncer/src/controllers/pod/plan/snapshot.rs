@@ -58,6 +58,6 @@ impl PodSnapshot {
             return Some(begun.why);
         }
         let state = self.node.as_ref()?.0.decide(self.now).state;
-        if state.is_evicting() { state.closure() } else { None }
+        if state.is_evicting() { state.why_closed() } else { None }
     }
 }
