@@ -330,7 +330,8 @@ impl Triggers {
         self.queues.binding.enqueue_with(Singleton, OWN);
         if old.is_degraded() {
             self.recovered();
-        } else if new.is_degraded() {
+        } else if new.is_degraded() || self.stores.computing.vnodes.ours().iter().any(|(_, vnode)| vnode.is_degraded())
+        {
             self.all_nodes();
         }
     }

@@ -69,10 +69,12 @@ impl State {
                     Freshness::Listing => self.failed_lists = self.failed_lists.saturating_add(1),
                     _ => self.phase = Freshness::Reconnecting,
                 }
-                if is_refusal {
-                    self.refused_since.get_or_insert(now);
+                // A stale cache's error is written to a status, so only a first refusal replaces it, and not each retry.
+                if is_refusal && self.refused_since.is_none() {
+                    (self.refused_since, self.last_error) = (Some(now), Some(error));
+                } else if self.freshness(now) != Freshness::Stale {
+                    self.last_error = Some(error);
                 }
-                self.last_error = Some(error);
             }
         }
     }

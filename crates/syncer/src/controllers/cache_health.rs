@@ -21,6 +21,7 @@ use crate::{
 
 /// A cache goes stale by time alone, which no watch reports.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const CHECK_WHILE_SYNCING: Duration = Duration::from_secs(1);
 /// An API server that has just started refuses calls for a moment, until it has loaded its RBAC rules.
 const COMPUTING_PATIENCE: Duration = Duration::from_secs(10);
 /// After an outage of the worker, its watches need up to a minute to notice that they can reconnect.
@@ -128,8 +129,8 @@ impl Controller for CacheHealthController<'_> {
         Ok(())
     }
 
-    fn requeue(_: &CacheHealth) -> Requeue {
-        Requeue::after(CHECK_INTERVAL)
+    fn requeue(health: &CacheHealth) -> Requeue {
+        Requeue::after(if *health == CacheHealth::Syncing { CHECK_WHILE_SYNCING } else { CHECK_INTERVAL })
     }
 }
 

@@ -11,7 +11,7 @@ use kubeocean_translate::{
 use serde_json::Value;
 
 use crate::{
-    model::{health::WorkerHealth, keys::Singleton, settings::Settings},
+    model::{health::WorkerHealth, keys::Singleton, objects::MirrorSlice, settings::Settings},
     state::{Stores, binding::SettingsStore, network::NetworkView, worker::claimed_anchor},
 };
 
@@ -28,8 +28,8 @@ struct Service {
     originals: Vec<Arc<Targets>>,
     /// The address of its mirror in the worker, which the worker chart makes.
     cluster_ip: Option<String>,
-    /// Our slice of that mirror, with its UID.
-    slice: Option<Arc<(String, Targets)>>,
+    /// Our slice of that mirror.
+    slice: Option<Arc<MirrorSlice>>,
 }
 
 pub enum Action {
@@ -42,7 +42,7 @@ pub struct EndpointSliceController<'a> {
     worker_health: &'a Signal<WorkerHealth>,
     anchors: &'a Cache<Anchor>,
     network: NetworkView<'a>,
-    slices: &'a Cache<(String, Targets)>,
+    slices: &'a Cache<MirrorSlice>,
 }
 
 impl<'a> EndpointSliceController<'a> {
@@ -108,14 +108,15 @@ fn plan_slice(snapshot: &Snapshot, service: &Service) -> Option<Action> {
         return None;
     }
     if snapshot.settings.is_unbinding {
-        return Some(Action::Delete { name, uid: service.slice.as_ref()?.0.clone() });
+        let slice = service.slice.as_ref().filter(|slice| slice.held_by.is_none())?;
+        return Some(Action::Delete { name, uid: slice.uid.clone() });
     }
     if !snapshot.settings.has_finalizer {
         return None;
     }
     let (anchor, cluster_ip) = (snapshot.anchor.as_ref()?, service.cluster_ip.as_ref()?);
     let wanted = mirrored.targets(service.originals.iter().map(|slice| &**slice), cluster_ip);
-    let is_outdated = service.slice.as_ref().is_none_or(|slice| slice.1 != wanted);
+    let is_outdated = service.slice.as_ref().is_none_or(|slice| slice.targets != wanted);
     is_outdated.then(|| Action::Apply { name, manifest: mirrored.manifest(&wanted, cluster_ip, anchor) })
 }
 
@@ -145,7 +146,8 @@ mod tests {
                 mirrored: API,
                 originals: vec![Arc::new(targets("10.0.0.1"))],
                 cluster_ip: Some("10.96.0.9".to_owned()),
-                slice: present.map(|address| Arc::new((String::new(), targets(address)))),
+                slice: present
+                    .map(|address| Arc::new(MirrorSlice { targets: targets(address), ..MirrorSlice::default() })),
             };
             let settings = Arc::new(Settings { has_finalizer, is_unbinding, ..fixtures::settings() });
             let (worker, anchor) = (WorkerHealth::Healthy, Some(fixtures::anchor()));

@@ -1,4 +1,4 @@
-//! What the caches keep of worker pods, policies and CSINodes.
+//! What the caches keep of worker pods, policies, CSINodes and EndpointSlices.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kubeocean_api::{keys::label, policy::PolicyStatus};
 use kubeocean_leasing::{Resources, policy::Policy, requests};
 use kubeocean_translate::{
+    endpoints::Targets,
     json,
     node::host_ports::{self, HostPort},
     pod::{self, PackedPhysical, PhysicalPod},
@@ -113,6 +114,27 @@ impl CsiNode {
             owner_uid: metadata.owner_references.and_then(|mut owners| owners.pop()).map(|owner| owner.uid),
             spec: json::take(&mut body, "spec"),
             migrated_plugins: metadata.annotations.and_then(|mut all| all.remove(MIGRATED_PLUGINS)),
+        })
+    }
+}
+
+/// One of our EndpointSlices in the worker.
+#[derive(Debug, Default, PartialEq)]
+pub struct MirrorSlice {
+    pub name: String,
+    pub uid: String,
+    pub targets: Targets,
+    /// Present once it has been deleted: the finalizers that keep it from going.
+    pub held_by: Option<Vec<String>>,
+}
+
+impl MirrorSlice {
+    pub fn read(metadata: ObjectMeta, body: &Value) -> Option<Self> {
+        Some(Self {
+            name: metadata.name?,
+            uid: metadata.uid?,
+            targets: Targets::read(body),
+            held_by: metadata.deletion_timestamp.map(|_| metadata.finalizers.unwrap_or_default()),
         })
     }
 }

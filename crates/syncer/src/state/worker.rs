@@ -13,7 +13,6 @@ use kubeocean_api::{ResourceLeasingPolicy, keys::label, names::ANCHOR};
 use kubeocean_runtime::{ApiError, Cache, Object, Objects, cache::WatchHealth, objects::with_grace, together};
 use kubeocean_translate::{
     anchor::Anchor,
-    endpoints::Targets,
     node::WorkerNode,
     pod::{PackedPhysical, PodId},
 };
@@ -22,7 +21,7 @@ use super::mirrors::Copies;
 use crate::model::{
     keys::{NodeName, PodKey},
     lending::Deletion,
-    objects::{CsiNode, StoredPolicy, WorkerPod},
+    objects::{CsiNode, MirrorSlice, StoredPolicy, WorkerPod},
     settings::Identity,
 };
 
@@ -49,8 +48,7 @@ pub struct Worker {
     pub csi_nodes: Cache<CsiNode, NodeName>,
     /// The cluster IPs of the mount namespace's Services.
     pub services: Cache<String>,
-    /// Our EndpointSlices, each with its UID.
-    pub slices: Cache<(String, Targets)>,
+    pub slices: Cache<MirrorSlice>,
     pub events: Objects,
 }
 
@@ -97,7 +95,7 @@ impl Worker {
                 service.data["spec"]["clusterIP"].as_str().map(str::to_owned)
             }),
             slices: Cache::new(Objects::of::<EndpointSlice>(client).within(mount_namespace), |slice| {
-                Some((slice.metadata.uid?, Targets::read(&slice.data)))
+                MirrorSlice::read(slice.metadata, &slice.data)
             })
             .with_labels(&ours),
             events: Objects::of::<Event>(client).within(mount_namespace),

@@ -20,6 +20,12 @@ async fn succeed_and_vanish(world: &World) {
     world.worker.delete("pods", &world.physical("job").key());
 }
 
+fn was_marked_before_its_create(world: &World) -> bool {
+    let created = world.worker.calls("create", "pods")[0].at;
+    let mut statuses = world.computing.calls("patch", "pods/status").into_iter();
+    statuses.any(|call| call.code == Some(200) && call.body.is(MARK) && call.at <= created)
+}
+
 #[track_caller]
 fn assert_lost(world: &World) {
     let pod = world.pod("job");
@@ -113,7 +119,7 @@ async fn nothing_is_created_until_the_mark_is_stored() {
     assert_eq!(world.physical_pods_created("job"), 0);
     failing.lift();
     world.within(seconds(20), "the pod is ready", || world.pod("job").is("Ready")).await;
-    assert!(world.pod("job").is(MARK));
+    assert!(was_marked_before_its_create(&world));
 }
 
 cases!(a_refused_create_is_no_run { by_the_same_syncer: (false), by_the_next_syncer: (true) });
@@ -168,5 +174,6 @@ async fn only_a_pod_that_must_not_repeat_pays_for_the_mark(policy: &str, status_
     world.settle().await;
     assert_eq!(world.computing.calls(WRITES, "pods pods/status").len(), status_writes);
     assert_eq!(world.worker.calls("get create", "pods").len(), 1);
-    assert_eq!(world.pod("job").is(MARK), policy == "Never");
+    assert_eq!(was_marked_before_its_create(&world), policy == "Never");
+    assert!(!world.pod("job").is(MARK), "a started pod has the same conditions as on a real node");
 }

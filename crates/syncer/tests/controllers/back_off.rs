@@ -78,8 +78,6 @@ fn is_apps_pod(call: &Call) -> bool {
 
 cases!(a_refused_create_backs_off_by_the_pods_age {
     of_the_pod: (is_apps_pod),
-    of_a_config_map: (is_config_map_copy),
-    of_a_secret: (is_secret_copy),
     of_the_token_secret: (is_token_secret),
 });
 
@@ -87,6 +85,22 @@ async fn a_refused_create_backs_off_by_the_pods_age(is_refused: fn(&Call) -> boo
     let world = World::new().await;
     let attempts = attempts_to_start(&world, is_refused, QUOTA).await;
     assert_paced_by_age(&world.pod("app"), &attempts);
+    assert_contains(&world.events("app", "FailedCreatePod"), "exceeded quota");
+}
+
+cases!(a_refused_copy_backs_off_from_a_second_to_a_minute {
+    of_a_config_map: (is_config_map_copy),
+    of_a_secret: (is_secret_copy),
+});
+
+/// Many pods can share one copy, so its back-off follows no pod's age.
+async fn a_refused_copy_backs_off_from_a_second_to_a_minute(is_refused: fn(&Call) -> bool) {
+    let world = World::new().await;
+    let gaps = gaps(&attempts_to_start(&world, is_refused, QUOTA).await);
+    let due = [1, 2, 4, 8, 16, 32, 60, 60, 60].map(seconds);
+    assert!(gaps.len() >= due.len(), "{gaps:?}");
+    let due = due.into_iter().chain(std::iter::repeat(seconds(60)));
+    assert!(gaps.iter().zip(due).all(|(gap, due)| gap.abs_diff(due) < SLACK), "{gaps:?}");
     assert_contains(&world.events("app", "FailedCreatePod"), "exceeded quota");
 }
 

@@ -60,6 +60,19 @@ async fn a_syncer_that_starts_without_the_permission_says_so_too() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_restart_does_not_open_the_vnodes_while_the_cause_lasts() {
+    let world = World::new().await;
+    world.computing.inject("list watch", "namespaces", Fault::Refuse(403));
+    world.computing.break_watches("namespaces");
+    world.within(seconds(30), "the vnodes close and the binding says why", || is_degraded(&world)).await;
+    let since = now() + seconds(1);
+    world.advance_to(since).await;
+    world.start_syncer();
+    world.advance(minutes(1)).await;
+    assert_eq!(crate::calls::writes_since(&world, since).iter().find(|write| write.contains("nodes")), None);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_condition_leaves_the_managers_conditions_alone() {
     let world = World::new().await;
     let ready = json!({ "type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": time("11:00:00") });

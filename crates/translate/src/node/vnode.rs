@@ -169,6 +169,11 @@ impl Vnode {
         self.finalizers.iter().filter(|present| *present != finalizer::VNODE).cloned().collect()
     }
 
+    /// Whether it has the taint of a syncer whose watches fail.
+    pub fn is_degraded(&self) -> bool {
+        self.taints.iter().any(|present| present.key == taint::SYNCER_DEGRADED)
+    }
+
     /// Adds or removes the taint that keeps new pods from a syncer whose watches fail.
     pub fn with_degraded_taint(mut self, is_degraded: bool) -> Self {
         let wanted = is_degraded.then(|| taints::plain(taint::SYNCER_DEGRADED));

@@ -7,12 +7,11 @@ mod plan;
 use jiff::Timestamp;
 use kubeocean_api::keys::finalizer;
 use kubeocean_runtime::{ApiError, Cache, Controller, Requeue, Signal, events::Recorder};
-use kubeocean_translate::endpoints::Targets;
 use serde_json::json;
 
 use self::plan::{BindingAction, BindingPlan, BindingSnapshot, Leftover, Leftovers, plan_binding};
 use crate::{
-    model::{health::CacheHealth, keys::Singleton},
+    model::{health::CacheHealth, keys::Singleton, objects::MirrorSlice},
     state::{Stores, binding::BindingStore, computing::Vnodes, mirrors::Copies, worker::LendingCaches},
 };
 
@@ -22,7 +21,7 @@ pub struct BindingController<'a> {
     vnodes: &'a Vnodes,
     worker: &'a LendingCaches,
     copies: &'a Copies,
-    slices: &'a Cache<(String, Targets)>,
+    slices: &'a Cache<MirrorSlice>,
     events: &'a Recorder,
 }
 
@@ -71,7 +70,11 @@ impl<'a> BindingController<'a> {
                 finalizers: copy.blocking_finalizers().to_vec(),
             }));
         }
-        left.extend(std::iter::repeat_n(plain("EndpointSlice"), self.slices.count()));
+        left.extend(self.slices.all().iter().map(|slice| Leftover {
+            kind: "EndpointSlice",
+            name: slice.name.clone(),
+            finalizers: slice.held_by.clone().unwrap_or_default(),
+        }));
         left.extend((!self.binding.are_policies_released.get()).then(|| plain("outdated policy report")));
         Some(left)
     }

@@ -138,7 +138,11 @@ impl Controller for NodeController<'_> {
             now,
             is_worker_synced: view.worker.is_synced(),
             are_virtual_pods_synced: view.virtual_pods.cache.is_synced(),
-            is_degraded: self.cache_health.get().is_degraded(),
+            is_degraded: match self.cache_health.get() {
+                // An earlier syncer's taint stays until this one has shown that its own watches work.
+                CacheHealth::Syncing => vnode.as_ref().is_some_and(|vnode| vnode.is_degraded()),
+                health => health.is_degraded(),
+            },
             virtual_pods: vnode.as_ref().map(|vnode| view.virtual_pods.on(vnode)).unwrap_or_default(),
             reserved: self.reservations.find(node).into_iter().map(|(pod, _)| pod).collect(),
             over_lease_since: view.over_lease_since(node),
