@@ -48,30 +48,34 @@ fn a_frozen_leaders_late_writes_do_no_harm_and_it_exits_when_it_wakes() {
         if is_held { Fault::Hold(gate.clone()) } else { Fault::None }
     });
     let team = Namespace::new();
-    for name in ["kept", "deleted", "finished"] {
-        team.pod(name, VNODE, json!({ "restartPolicy": if name == "finished" { "Never" } else { "Always" } }));
+    for (name, policy) in [("kept", "Always"), ("deleted", "Always"), ("finished", "OnFailure"), ("once", "Never")] {
+        team.pod(name, VNODE, json!({ "restartPolicy": policy }));
     }
-    eventually_eq!(held.load(Ordering::Relaxed), 3);
+    eventually_eq!(held.load(Ordering::Relaxed), 4);
     leader.signal("STOP");
 
     let kept = FIRST.physical(&team.ready("kept"));
     COMPUTING.remove("pods", &team.ready("deleted").key());
     let finished = team.finished("finished");
     WORKER.remove("pods", &FIRST.physical(&finished).key());
+    // The standby cannot know whether the leader's create arrived, so it must not send another.
+    let lost = team.finished("once");
+    assert_eq!(lost["status"]["reason"], "PhysicalPodLost");
     world.take_record();
-    permits.add_permits(3);
+    permits.add_permits(4);
     let late = || {
         let calls = world.record().into_iter().filter(|(call, _)| call.caller == "leader" && call.is_write());
         let mut codes: Vec<_> = calls.map(|(_, code)| code).collect();
         codes.sort_unstable();
         codes
     };
-    eventually_eq!(late(), [201, 201, 409]);
+    eventually_eq!(late(), [201, 201, 201, 409]);
     leader.signal("CONT");
 
     eventually_eq!(leader.ending(), Some(1));
     eventually_eq!(FIRST.made("pods").iter().map(|pod| pod.uid().to_owned()).collect::<Vec<_>>(), [kept.uid()]);
     world.settle();
-    assert_eq!(late().len(), 3, "it wrote after waking");
+    assert_eq!(late().len(), 4, "it wrote after waking");
     assert_eq!(team.get("pods", "finished")["status"], finished["status"]);
+    assert_eq!(team.get("pods", "once")["status"], lost["status"]);
 }
