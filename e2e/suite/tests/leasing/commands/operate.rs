@@ -65,6 +65,8 @@ fn the_binary_alone_binds_inspects_diagnoses_and_unbinds() {
     let kept = COMPUTING.get("namespaces", SYSTEM);
     assert_eq!((kept.uid(), kept.phase()), (own.uid(), "Active"));
     assert_eq!(COMPUTING.names("secrets", SYSTEM, ""), [""; 0]);
+    // It is marked to be kept, and the other tests expect a namespace that goes with the chart.
+    COMPUTING.remove("namespaces", SYSTEM);
 }
 
 fn inspect() {
