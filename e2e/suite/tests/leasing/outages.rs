@@ -41,7 +41,8 @@ fn unbinding_from_a_lost_worker_says_what_blocks_it_and_what_was_left() {
     let report = events
         .iter()
         .find(|event| event["reason"] == "WorkerAbandoned" && event["involvedObject"]["uid"] == blocked.uid());
-    assert_contains(report.unwrap()["message"].text(), "1 pods, 1 ConfigMaps, 1 Secrets");
+    let left = "1 ConfigMap, 2 EndpointSlices, 1 Secret, 1 outdated policy report, 1 pod";
+    assert_contains(report.unwrap()["message"].text(), left);
     assert_eq!(SECOND.vnodes(), [Value::Null; 0]);
     drop(partition);
 
