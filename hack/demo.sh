@@ -57,7 +57,7 @@ start_lab() {
 
 bind_clusters() {
   in_cluster worker "prepare a namespace and a credential for the borrower"
-  show helm upgrade --install kubeocean-worker charts/kubeocean-worker
+  show helm upgrade --install kubeocean-worker charts/kubeocean-worker --set services.enabled=true,networkPolicy.translate=true
   show bash hack/kubeconfig.sh kubeocean-syncer kubeocean-worker "$WORKER_KUBECONFIG"
 
   in_cluster computing "install kubeocean and bind the worker"

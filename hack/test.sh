@@ -8,8 +8,8 @@ cd "$KUBEOCEAN_ROOT"
 # These run first, one after the other. A failure among them ends the run.
 QUICK_STAGES=(lint unit)
 # These mostly wait, so two run at once. The longest come first, so that both lanes end at about the same time.
-LANE_STAGES=(leasing faults nodegroup skew own-clusters upgrade binding lab demo release)
-LONG_ONLY_STAGES=(skew own-clusters upgrade release)
+LANE_STAGES=(leasing network faults nodegroup skew own-clusters upgrade binding lab demo release)
+LONG_ONLY_STAGES=(network skew own-clusters upgrade release)
 STAGES=("${QUICK_STAGES[@]}" "${LANE_STAGES[@]}")
 export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=dev
 # One set of features for every build, so that the dependencies are compiled once.
@@ -71,6 +71,13 @@ leasing_tests() {
 stage_leasing() {
   ((!LONG)) || need_tools metrics-server
   leasing_tests
+}
+
+stage_network() {
+  need_programs curl
+  need_tools policies spark metrics-server
+  KUBEOCEAN_LAB_MEMORY_GIB=${KUBEOCEAN_LAB_MEMORY_GIB:-8} e2e/lab/lab.sh run --busy --policies -- \
+    bash -c 'e2e/suite/load-images.sh && exec "$@"' - "${CARGO_TEST[@]}" --test network -- --test-threads 1 --show-output
 }
 
 stage_own-clusters() { in_busy_lab 1 e2e/suite/own-clusters-test.sh; }

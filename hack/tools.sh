@@ -22,10 +22,14 @@ ETCD_VERSION=3.4.16
 HELM_VERSION=4.2.0
 HELM3_VERSION=3.19.0
 IRONIC_VERSION=39.0.0
+JAVA_VERSION=17.0.15
 JQ_VERSION=1.8.1
+KUBE_ROUTER_VERSION=2.1.0
 METRICS_SERVER_VERSION=0.8.1
 # Not Debian's build, which cannot discover targets through Kubernetes.
 PROMETHEUS_VERSION=2.34.0
+PYSPARK_VERSION=4.0.1
+PYTHON_VERSION=3.11.13
 SHELLCHECK_VERSION=0.11.0
 TOOLS=$KUBEOCEAN_CACHE/tools
 
@@ -117,6 +121,19 @@ use_metrics_server() {
   use_tool "$name" build_go sigs.k8s.io/metrics-server/cmd/metrics-server "v$METRICS_SERVER_VERSION"
 }
 
+use_kube_router() {
+  local name=kube-router-$KUBE_ROUTER_VERSION
+  [[ -e $TOOLS/$name/complete ]] || need_programs go || return
+  use_tool "$name" build_go github.com/cloudnativelabs/kube-router/v2/cmd/kube-router "v$KUBE_ROUTER_VERSION" &&
+    { have ipset || use_debian ipset ipset; }
+}
+
+# These go into an image, so none of their programs is put on PATH.
+use_spark() {
+  need_programs python3 && use_conda openjdk "$JAVA_VERSION" && use_conda python "$PYTHON_VERSION" &&
+    use_tool "pyspark-$PYSPARK_VERSION" unpack_pypi pyspark "$PYSPARK_VERSION"
+}
+
 use_validators() {
   use_debian ignition ignition-validate && use_tool cloud-init unpack_debian_python cloud-init cloud-init
 }
@@ -135,12 +152,14 @@ need_tools() {
       monitoring) use_conda prometheus "$PROMETHEUS_VERSION" prometheus && use_tool promtool unpack_debian prometheus promtool ;;
       busy) use_debian haproxy haproxy ;;
       metrics-server) use_metrics_server ;;
+      policies) use_kube_router ;;
+      spark) use_spark ;;
       hosts) use_host_tools ;;
       ironic) use_ironic ;;
       validators) use_validators ;;
       *)
         complain "unknown group of tools '$group':" \
-          "use lint, control-plane, nodes, monitoring, busy, metrics-server, hosts, ironic or validators" && false
+          "use lint, control-plane, nodes, monitoring, busy, metrics-server, policies, spark, hosts, ironic or validators" && false
         ;;
     esac || return
   done

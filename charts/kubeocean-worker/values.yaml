@@ -46,6 +46,28 @@ networkPolicy:
   enabled: true
   # Ranges that leased pods may not reach, besides link-local addresses and the clouds' metadata services.
   deniedCIDRs: []
+  # Lets the borrower write NetworkPolicies in the mount namespace, so that its own policies hold for leased pods. An
+  # admission policy keeps their rules out of the denied ranges. They add to your own policies in that namespace. This
+  # needs Kubernetes 1.31.
+  translate: false
+  # The most NetworkPolicies that the borrower may write.
+  max: 500
+
+services:
+  # Lets the borrower write ClusterIP Services in the mount namespace, so that leased pods reach the borrower's Services.
+  # An admission policy refuses every other type, and endpoints in the denied ranges. This needs Kubernetes 1.31.
+  enabled: false
+  # The most Services that the borrower may write. Each takes an address of your Service range.
+  max: 500
+  # How long kube-proxy may take to apply a new Service on every node. No pod learns the address before that.
+  settleSeconds: 2
+
+# The DNS server for the pods of a binding with `network: Isolated`. The fence opens its port 53, also in a denied range.
+resolver:
+  # Up to three addresses.
+  addresses: []
+  # If those are Services' addresses, the NetworkPolicy peers that select the pods behind them.
+  peers: []
 
 persistentVolumes:
   # Lets leased pods mount the borrower's claims and network volumes. Whoever can create a PersistentVolume can mount

@@ -1,5 +1,4 @@
-# What each server may do: in the whole cluster, in kubeocean's own namespace, in the namespace of the value
-# `dnsService`, and in other namespaces by name.
+# What each server may do: in the whole cluster, in kubeocean's own namespace, and in other namespaces by name.
 
 manager:
   cluster:
@@ -43,6 +42,10 @@ syncer:
     - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
     # For a binding's namespaceSelector.
     - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+    # To lead leased pods to this cluster's API server, DNS and Services, and to translate NetworkPolicies.
+    - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+    - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+    - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   own:
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, patch]}
   namespaces:
@@ -50,14 +53,6 @@ syncer:
       - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
     kubeocean-fake:
       - {apiGroups: [""], resources: [pods], verbs: [create]}
-    # Where leased pods find this cluster's API server and DNS.
-    default:
-      - {apiGroups: [""], resources: [services], resourceNames: [kubernetes-intranet], verbs: [list, watch]}
-      - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
-    kube-system:
-      - {apiGroups: [""], resources: [services], resourceNames: [kube-dns-intranet], verbs: [list, watch]}
-  dns:
-    - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 
 proxier:
   cluster:
@@ -65,6 +60,10 @@ proxier:
     - {apiGroups: [cloud.tencent.com], resources: [clusterbindings/status], verbs: [patch]}
     - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
     - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+    # To mirror a Service when a leased pod first looks it up, and to say why that failed.
+    - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
+    - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+    - {apiGroups: [""], resources: [events], verbs: [create]}
     # To check its callers.
     - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
     - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# CoreDNS for the computing cluster, beside its API server. It forwards nothing. The workers have no DNS, so a name
-# that resolves in a leased pod was resolved here.
+# CoreDNS for the computing cluster, beside its API server. It forwards nothing, and knows one outside name. The workers
+# have no DNS, so a name that resolves in a leased pod was resolved here.
 
 # start_dns CLUSTER, in the cluster's folder.
 start_dns() {
@@ -12,11 +12,17 @@ start_dns() {
     echo "dnsService: kube-system/$name" >values.yaml
   fi
   cat >Corefile <<COREFILE
-cluster.local {
+cluster.local in-addr.arpa {
   bind $address
-  kubernetes cluster.local {
+  kubernetes cluster.local in-addr.arpa {
     kubeconfig local.kubeconfig
     ttl 0
+  }
+}
+example.com {
+  bind $address
+  hosts /dev/null {
+    192.0.2.80 www.example.com
   }
 }
 COREFILE

@@ -15,7 +15,7 @@ usage: e2e/lab/lab.sh COMMAND
   load IMAGE.tar                     give every node the images of an archive
   stop-api CLUSTER                   kill a cluster's API server
   start-api CLUSTER                  start it again, and wait until it is ready
-  cut CLUSTER CLUSTER                drop every packet between two clusters with real nodes
+  cut CLUSTER CLUSTER                drop every packet between two clusters with real nodes; CLUSTER/nodes spares its API server
   heal CLUSTER CLUSTER               undo that
   down                               remove everything
   can-run-nodes                      succeed if real nodes can run here, else say why not
@@ -24,6 +24,7 @@ Options:
   --workers N    1 or 2 worker clusters
   --simulated    simulated kubelets, which need no root
   --busy         clusters that are in use: load balancers, add-ons, quotas, a webhook and more
+  --policies     real nodes enforce NetworkPolicies, with kube-router, whose build needs Go
   --prefer-ip    API servers reach kubelets by address rather than by name, as kubeadm has them do
 
 KUBEOCEAN_LAB names the lab's folder, now $LAB.
@@ -44,7 +45,7 @@ parse_up_options() {
   while (($#)); do
     case $1 in
       --simulated) MODE=simulated ;;
-      --busy | --prefer-ip) TRAITS+=("${1#--}") ;;
+      --busy | --policies | --prefer-ip) TRAITS+=("${1#--}") ;;
       --workers=*) workers=${1#*=} ;;
       --workers) workers=${2:-} && (($# > 1)) && shift ;;
       --) COMMAND=("${@:2}") && break ;;
@@ -53,6 +54,7 @@ parse_up_options() {
     shift
   done
   [[ $workers == [12] ]] || usage_error "--workers takes 1 or 2, not '$workers'"
+  [[ $MODE == real ]] || ! lab_is policies || usage_error "--policies needs real nodes"
   CLUSTERS=("${ALL_CLUSTERS[@]:0:workers+1}")
 }
 
@@ -108,8 +110,8 @@ command_start_api() {
 }
 
 command_partition() {
-  enter_cluster "$2"
-  enter_cluster "$3"
+  enter_cluster "${2%/nodes}"
+  enter_cluster "${3%/nodes}"
   [[ $MODE == real ]] || die "only clusters with real nodes can be cut off"
   need_lab_tools
   filter_between "$1" "$2" "$3"

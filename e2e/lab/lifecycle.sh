@@ -5,6 +5,7 @@ need_lab_tools() {
   need_tools control-plane
   [[ $MODE == simulated ]] || need_tools nodes
   if lab_is busy; then need_tools busy; fi
+  if lab_is policies; then need_tools policies; fi
 }
 
 # Puts a cluster's own Kubernetes first on PATH.

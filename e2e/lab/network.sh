@@ -114,11 +114,17 @@ start_in_network() {
   start_daemon "$name" "$@"
 }
 
+# hosts_of CLUSTER[/nodes]
+hosts_of() {
+  [[ $1 == */nodes ]] || echo "$1"
+  echo "${CLUSTER_NODES[${1%/nodes}]}"
+}
+
 # filter_between -A|-D CLUSTER OTHER: adds or deletes the rules by which CLUSTER drops every packet from OTHER.
 filter_between() {
   local host source
-  for host in "$2" ${CLUSTER_NODES[$2]}; do
-    for source in "$3" ${CLUSTER_NODES[$3]}; do
+  for host in $(hosts_of "$2"); do
+    for source in $(hosts_of "$3"); do
       nsenter "--net=/run/netns/$(namespace_of "$host")" \
         iptables --wait --table raw "$1" PREROUTING --source "$(address_of "$source"),$(pod_range_of "$source")" --jump DROP
     done

@@ -88,6 +88,12 @@ kubelet --config kubelet.yaml --kubeconfig "../$name.kubeconfig" --hostname-over
 kube-proxy --kubeconfig ../admin.kubeconfig --hostname-override "$name" --oom-score-adj "$OOM_SCORE_ADJ" \
   --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0 \
   &>"$logs-proxy.log" &
+# Only its firewall runs. By default its router would also ask a cloud's metadata service. It ends until the node is registered.
+if [[ -e service-range ]]; then
+  until kube-router --run-firewall --run-router=false --run-service-proxy=false --disable-source-dest-check=false \
+    --enable-cni=false --health-port=0 --kubeconfig ../admin.kubeconfig --hostname-override "$name" \
+    --service-cluster-ip-range "$(<service-range)"; do sleep 1; done &>"$logs-kube-router.log" &
+fi
 
 # A node that has lost one of its three daemons ends as a whole, and shows why.
 wait -n || true

@@ -120,6 +120,7 @@ start_node() (
   mkdir "$node"
   cd "$node" || exit
   write_node_settings "$node" "$cluster"
+  if lab_is policies; then echo "$(service_prefix "$cluster").0/24" >service-range; fi
   start_node_init "$node" "$cluster-$node" "$LAB/logs/$cluster-$node"
 )
 

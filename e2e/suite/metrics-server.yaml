@@ -1,4 +1,4 @@
-# metrics-server for the busy lab's computing cluster, with the permissions and kubelet flags of its own releases.
+# metrics-server for a cluster of the busy lab, with the permissions and kubelet flags of its own releases.
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 metadata: {name: v1beta1.metrics.k8s.io}

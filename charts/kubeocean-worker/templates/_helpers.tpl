@@ -23,3 +23,44 @@ labels: {{- include "worker.labels" . | nindent 2 }}
 {{- end -}}
 {{- if eq (first $prefixes) (last $prefixes) }}true{{ end -}}
 {{- end -}}
+
+{{/*
+The network's settings, as JSON. `helm upgrade --reuse-values` leaves out the defaults that the earlier chart lacked, so they
+are repeated here.
+*/}}
+{{- define "worker.network" -}}
+{{- $values := .Values.AsMap -}}
+{{- /* Most clouds serve a node's credentials at a link-local address. These are Alibaba's, Azure's, AWS's two and Google's. */ -}}
+{{- $v4 := list "169.254.0.0/16" "100.100.100.200/32" "168.63.129.16/32" -}}
+{{- $v6 := list "fe80::/10" "fd00:ec2::254/128" "fd00:ec2::23/128" "fd20:ce::254/128" -}}
+{{- $listed := list -}}
+{{- range .Values.networkPolicy.deniedCIDRs -}}
+{{- $range := include "worker.asRange" . -}}
+{{- if contains ":" $range }}{{ $v6 = append $v6 $range }}{{ else }}{{ $listed = append $listed $range }}{{ end -}}
+{{- end -}}
+{{- $resolvers := list -}}
+{{- range dig "resolver" "addresses" list $values }}{{ $resolvers = append $resolvers (trim .) }}{{ end -}}
+{{- toJson (dict
+  "services" (dig "services" "enabled" false $values)
+  "maxServices" (dig "services" "max" 500 $values)
+  "settleSeconds" (dig "services" "settleSeconds" 2 $values)
+  "translate" (dig "networkPolicy" "translate" false $values)
+  "maxPolicies" (dig "networkPolicy" "max" 500 $values)
+  "listedIPv4" $listed "deniedIPv4" (concat $v4 $listed | uniq) "deniedIPv6" (uniq $v6)
+  "resolvers" (uniq $resolvers) "resolverPeers" (dig "resolver" "peers" list $values)) -}}
+{{- end -}}
+
+{{/* Takes a range or a single address, and prints it as a range. */}}
+{{- define "worker.asRange" -}}
+{{- trim . }}{{ if not (contains "/" .) }}/{{ ternary 128 32 (contains ":" .) }}{{ end -}}
+{{- end -}}
+
+{{/* Takes the network's settings, and prints the egress rule that opens the owner's resolver, if there is one. */}}
+{{- define "worker.resolverRule" -}}
+{{- $peers := .resolverPeers -}}
+{{- range .resolvers }}{{ $peers = append $peers (dict "ipBlock" (dict "cidr" (include "worker.asRange" .))) }}{{ end -}}
+{{- if .resolvers -}}
+- to: {{ toJson $peers }}
+  ports: [{protocol: UDP, port: 53}, {protocol: TCP, port: 53}]
+{{- end -}}
+{{- end -}}

@@ -1,3 +1,4 @@
+{{- $network := include "worker.network" . | fromJson -}}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "worker.metadata" (list . "kubeocean-anchor" dict) | nindent 2 }}
@@ -10,4 +11,17 @@ data:
   {{- $prefixes := list }}
   {{- range . }}{{ $prefixes = append $prefixes (trim .) }}{{ end }}
   heldBackPodKeys: {{ uniq $prefixes | join "\n" | quote }}
+  {{- end }}
+  {{- if $network.services }}
+  services: "true"
+  serviceSettleSeconds: {{ $network.settleSeconds | quote }}
+  {{- end }}
+  {{- if $network.translate }}
+  networkPolicies: "true"
+  {{- end }}
+  {{- if or $network.services $network.translate }}
+  deniedCIDRs: {{ concat $network.deniedIPv4 $network.deniedIPv6 | join "\n" | quote }}
+  {{- end }}
+  {{- with $network.resolvers }}
+  resolvers: {{ join "\n" . | quote }}
   {{- end }}

@@ -1,5 +1,6 @@
 {{- if .Values.features.rbac }}
 {{- $rbac := .Values.rbac }}
+{{- $network := include "worker.network" . | fromJson }}
 {{- $subjects := list (dict "kind" "ServiceAccount" "name" .Values.serviceAccount.name "namespace" .Values.namespace.name) }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -43,6 +44,16 @@ rules:
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubeocean-api, kubeocean-dns], verbs: [create, patch, delete]}
+  # For the metrics of a borrower that cannot reach the kubelets.
+  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+  {{- if $network.services }}
+  - {apiGroups: [""], resources: [services], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [patch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, create, patch, delete]}
+  {{- end }}
+  {{- if $network.translate }}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
+  {{- end }}
   {{- if .Values.persistentVolumes.enabled }}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, create, delete]}
   {{- end }}

@@ -114,6 +114,8 @@ spec:
 {{- $args := list (print "--cluster-domain=" (trimSuffix "." .Values.clusterDomain)) (printf "--listen-port=%d" (int $proxier.listenPort)) -}}
 {{- $args = concat $args (list (print "--metrics-enabled=" $proxier.metrics.collection.enabled) "--tls-fallback-dir=/etc/kubeocean/tls") -}}
 {{- $ports := list (dict "name" "kubelet-api" "containerPort" (int $proxier.listenPort)) -}}
+{{- /* The syncer sends leased pods' lookups only to a proxier that has these. */ -}}
+{{- $ports = concat $ports (list (dict "name" "dns" "containerPort" 10053 "protocol" "UDP") (dict "name" "dns-tcp" "containerPort" 10053)) -}}
 {{- $secret := dict "secretName" (default "kubeocean-proxier-tls" $proxier.tls.secretName) "optional" true -}}
 {{- $volumes := list (dict "name" "serving-certificate" "secret" $secret) -}}
 {{- $mounts := list (dict "name" "serving-certificate" "mountPath" "/etc/kubeocean/tls" "readOnly" true) -}}

@@ -55,6 +55,16 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              apiServerAddress:
+                description: |-
+                  With `network: Isolated`, where leased pods reach this cluster's API server, as `host` or `host:port`.
+                  Without it they don't.
+                maxLength: 280
+                nullable: true
+                pattern: >-
+                  ^
+                  *(https://)?([A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?|\[[0-9A-Fa-f:]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/? *$
+                type: string
               clusterID:
                 description: >-
                   A short name for the worker, unique among bindings. Its nodes appear as
@@ -158,6 +168,17 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              network:
+                description: |-
+                  `Flat` if the pods of each cluster reach those of the other. `Isolated` needs only a path from this cluster to
+                  the worker's API server: leased pods then use no Service or name of this cluster, and report no address.
+                  Default: `Flat`.
+                enum:
+                - Flat
+                - Isolated
+                - null
+                nullable: true
+                type: string
               nodeLabels:
                 additionalProperties:
                   maxLength: 63
@@ -336,6 +357,11 @@ spec:
                 maxLength: 253
                 nullable: true
                 type: string
+              requireNetworkPolicies:
+                description: |-
+                  Makes a pod wait while a NetworkPolicy that selects it cannot be applied in the worker. By default it runs,
+                  with a Warning Event.
+                type: boolean
               runningDaemonsetByDefault:
                 description: "Runs DaemonSet pods on vnodes even without the annotation `kubeocean.io/running-daemonset: \"true\"`."
                 type: boolean
@@ -381,7 +407,8 @@ spec:
                   The syncer adds the rest, each absent until it has first been false. `CachesSynced` is false while the
                   syncer cannot list or watch something in this cluster, which makes `SyncerReady` and `Ready` false.
                   `DNSMirrored` is false while leased pods can resolve no names, and `IntranetServicesUsable` while an
-                  `-intranet` Service is ignored.
+                  `-intranet` Service is ignored. `ServicesMirrored` and `NetworkPoliciesTranslated` are false without the
+                  owner's consent.
                   `CleanedUp` is false while an unbinding waits for something that does not go by itself, which its message names.
                 items:
                   description: >-

@@ -14,33 +14,25 @@ metadata: {{- include "kubeocean.metadata" (list $ $values.serviceAccount.name) 
 {{- if $values.rbac.create }}
 {{- $rules := merge (dict "" $permissions.cluster) $permissions.namespaces }}
 {{- with $permissions.own }}{{ $_ := set $rules $own (concat . (get $rules $own | default list)) }}{{ end }}
-{{- $grants := list }}
 {{- range $namespace, $granted := $rules }}
-{{- $grants = append $grants (dict "namespace" $namespace "rules" $granted "suffix" "") }}
-{{- end }}
-{{- /* This role has a name of its own, since its namespace may be any of the above. */}}
-{{- with $permissions.dns }}
-{{- $grants = append $grants (dict "namespace" (include "kubeocean.dnsService" $ | splitList "/" | first) "rules" . "suffix" "-dns") }}
-{{- end }}
-{{- range $grants }}
-{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
-{{- $role := print $values.rbac.clusterRoleName .suffix }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
+{{- $role := $values.rbac.clusterRoleName }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 metadata:
   name: {{ quote $role }}
-  {{- with .namespace }}
+  {{- with $namespace }}
   namespace: {{ quote . }}
   {{- end }}
   labels: {{- include "kubeocean.labels" $ | nindent 4 }}
-rules: {{- toYaml .rules | nindent 2 }}
+rules: {{- toYaml $granted | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
 metadata:
-  name: {{ print $values.rbac.clusterRoleBindingName .suffix | quote }}
-  {{- with .namespace }}
+  name: {{ quote $values.rbac.clusterRoleBindingName }}
+  {{- with $namespace }}
   namespace: {{ quote . }}
   {{- end }}
   labels: {{- include "kubeocean.labels" $ | nindent 4 }}

@@ -104,7 +104,33 @@ pub struct BindingSpec {
     /// self-signed. Whoever can pose as a kubelet then gets the worker credential.
     #[serde(default, rename = "insecureSkipKubeletTLSVerify", skip_serializing_if = "std::ops::Not::not")]
     pub insecure_skip_kubelet_tls_verify: bool,
+
+    /// `Flat` if the pods of each cluster reach those of the other. `Isolated` needs only a path from this cluster to
+    /// the worker's API server: leased pods then use no Service or name of this cluster, and report no address.
+    /// Default: `Flat`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
+
+    /// With `network: Isolated`, where leased pods reach this cluster's API server, as `host` or `host:port`.
+    /// Without it they don't.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 280), pattern(API_SERVER_ADDRESS))]
+    pub api_server_address: Option<String>,
+
+    /// Makes a pod wait while a NetworkPolicy that selects it cannot be applied in the worker. By default it runs,
+    /// with a Warning Event.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub require_network_policies: bool,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Network {
+    Flat,
+    Isolated,
+}
+
+/// A host and a port, also as a kubeconfig's `server` has them.
+const API_SERVER_ADDRESS: &str = r"^ *(https://)?([A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?|\[[0-9A-Fa-f:]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/? *$";
 
 // A label or taint that the API server refuses on a Node would block every write to the vnodes, so the schema is as strict.
 const KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
@@ -163,11 +189,19 @@ pub mod syncer_condition {
     pub const DNS_MIRRORED: &str = "DNSMirrored";
     /// False while an `-intranet` Service has only a host name, which pods cannot be given.
     pub const INTRANET_USABLE: &str = "IntranetServicesUsable";
+    /// False while the owner does not allow Services, so that leased pods reach only the headless ones.
+    pub const SERVICES_MIRRORED: &str = "ServicesMirrored";
+    /// False while the owner does not allow NetworkPolicies, so that none holds for leased pods.
+    pub const POLICIES_TRANSLATED: &str = "NetworkPoliciesTranslated";
 }
 
 impl BindingSpec {
     pub fn mount_namespace(&self) -> &str {
         self.mount_namespace.as_deref().unwrap_or(names::MOUNT_NAMESPACE)
+    }
+
+    pub fn is_isolated(&self) -> bool {
+        self.network == Some(Network::Isolated)
     }
 
     pub fn priority_class(&self) -> &str {
@@ -205,7 +239,8 @@ pub struct BindingStatus {
     /// The syncer adds the rest, each absent until it has first been false. `CachesSynced` is false while the
     /// syncer cannot list or watch something in this cluster, which makes `SyncerReady` and `Ready` false.
     /// `DNSMirrored` is false while leased pods can resolve no names, and `IntranetServicesUsable` while an
-    /// `-intranet` Service is ignored.
+    /// `-intranet` Service is ignored. `ServicesMirrored` and `NetworkPoliciesTranslated` are false without the
+    /// owner's consent.
     /// `CleanedUp` is false while an unbinding waits for something that does not go by itself, which its message names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]

@@ -23,6 +23,14 @@ pub mod label {
     pub const HOST_PORTS: &str = "kubeocean.io/hostport-fake-pod";
     /// On the pod whose anti-affinity keeps the scheduler from placing on vnodes what would never run there.
     pub const GUARD: &str = "kubeocean.io/guard-pod";
+    /// On a physical pod that a NetworkPolicy of the computing cluster selects for ingress. The worker chart closes it.
+    pub const INGRESS_POLICY: &str = "kubeocean.io/ingress-policy";
+    /// The same for egress. The value is `with-dns` if a rule allows port 53, and otherwise `without-dns`.
+    pub const EGRESS_POLICY: &str = "kubeocean.io/egress-policy";
+    /// Followed by a hash of the key, this stands for a label that is held back from a physical pod, so that it can be selected.
+    pub const ALIAS_PREFIX: &str = "kubeocean.io/label-";
+    /// On the ConfigMap that holds the variables of one namespace's Services.
+    pub const SERVICE_VARIABLES: &str = "kubeocean.io/service-variables";
     pub const COMPONENT: &str = "app.kubernetes.io/component";
     pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
     pub const BETA_INSTANCE_TYPE: &str = "beta.kubernetes.io/instance-type";
@@ -65,11 +73,13 @@ pub mod annotation {
     pub const SERVICE_ACCOUNT: &str = "kubeocean.io/service-account";
     pub const RENEW_AT: &str = "kubeocean.io/renew-at";
 
-    // On copies of ConfigMaps, Secrets, claims and volumes.
+    // On copies of ConfigMaps, Secrets, claims and volumes, on mirrored Services, and on translated NetworkPolicies.
     pub const VIRTUAL_NAMESPACE: &str = "kubeocean.io/virtual-namespace";
     pub const VIRTUAL_NAME: &str = "kubeocean.io/virtual-name";
     /// The Secrets that a copied volume names, as `namespace/name,...` in the computing cluster.
     pub const VOLUME_SECRETS: &str = "kubeocean.io/volume-secrets";
+    /// A mirrored Service stays while a physical pod lives that was created by this time, since that may know its address.
+    pub const KNOWN_UNTIL: &str = "kubeocean.io/known-until";
 
     // On the anchor, the binding that the worker serves. The name is also on what the manager makes.
     pub const BINDING_NAME: &str = "kubeocean.io/binding-name";

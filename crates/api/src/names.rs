@@ -24,6 +24,22 @@ pub const STORAGE_CONSENT_KEY: &str = "persistentVolumes";
 /// The key of the anchor's data that lists, one on each line, more prefixes of keys that no physical pod may have.
 pub const HELD_BACK_KEY: &str = "heldBackPodKeys";
 
+/// The keys of the anchor's data that are `"true"` when the owner allows Services, and NetworkPolicies.
+pub const SERVICES_CONSENT_KEY: &str = "services";
+pub const POLICIES_CONSENT_KEY: &str = "networkPolicies";
+
+/// The key of the anchor's data that says how long the worker's nodes may take to apply a new Service.
+pub const SETTLE_SECONDS_KEY: &str = "serviceSettleSeconds";
+
+/// The key of the anchor's data that lists, one on each line, the ranges that no endpoint or rule may name.
+pub const DENIED_RANGES_KEY: &str = "deniedCIDRs";
+
+/// The key of the anchor's data that lists, one on each line, the DNS servers for an isolated binding's pods.
+pub const RESOLVERS_KEY: &str = "resolvers";
+
+/// The proxier's port for the lookups of leased pods.
+pub const DNS_RESPONDER_PORT: u16 = 10053;
+
 /// The computing cluster's namespace for the pods that stand for the owner's host ports.
 pub const PLACEHOLDER_NAMESPACE: &str = "kubeocean-fake";
 

@@ -29,7 +29,7 @@ metadata:
     pod-security.kubernetes.io/enforce: baseline
 
 ---
-# Source: kubeocean-worker/templates/fences.yaml
+# Source: kubeocean-worker/templates/network-policies.yaml
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -69,6 +69,7 @@ spec:
       - scopeName: PriorityClass
         operator: NotIn
         values: ["kubeocean-leased"]
+
 ---
 # Source: kubeocean-worker/templates/serviceaccount.yaml
 apiVersion: v1
@@ -168,6 +169,8 @@ rules:
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubeocean-api, kubeocean-dns], verbs: [create, patch, delete]}
+  # For the metrics of a borrower that cannot reach the kubelets.
+  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
 ---
 # Source: kubeocean-worker/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -213,6 +216,69 @@ spec:
     - {name: dns, port: 53, protocol: UDP}
     - {name: dns-tcp, port: 53, protocol: TCP}
 
+---
+# Source: kubeocean-worker/templates/network-admission.yaml
+# What the borrower may write of Services, EndpointSlices and NetworkPolicies. It is there without consent too, so that it is
+# in force before a role allows those writes.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kubeocean-network
+  labels:
+    app.kubernetes.io/instance: kubeocean-worker
+    app.kubernetes.io/name: kubeocean-worker
+    app.kubernetes.io/part-of: kubeocean
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: "kubeocean-worker"}}
+    objectSelector: {}
+    resourceRules:
+      - {apiGroups: ["discovery.k8s.io"], apiVersions: [v1], resources: [endpointslices], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
+      - {apiGroups: ["networking.k8s.io"], apiVersions: [v1], resources: [networkpolicies], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], resources: [services], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
+  matchConditions:
+    # The borrower can get a token of any ServiceAccount in the mount namespace.
+    - name: by-the-borrower
+      expression: request.userInfo.username.startsWith('system:serviceaccount:kubeocean-worker:')
+    - name: not-the-way-to-the-computing-cluster
+      expression: "!(request.kind.kind == 'EndpointSlice' && request.name in ['kubeocean-api', 'kubeocean-dns'])"
+  variables:
+    - name: denied
+      expression: '["169.254.0.0/16","100.100.100.200/32","168.63.129.16/32","fe80::/10","fd00:ec2::254/128","fd00:ec2::23/128","fd20:ce::254/128"].map(range, cidr(range))'
+    - name: written
+      expression: "request.operation == 'DELETE' ? '' : request.kind.kind"
+    - name: body
+      expression: dyn(object)
+    - name: peers
+      expression: |-
+        variables.written != 'NetworkPolicy' ? [] :
+          variables.body.spec.?ingress.orValue([]).map(rule, rule.?from.orValue([])) +
+          variables.body.spec.?egress.orValue([]).map(rule, rule.?to.orValue([]))
+  validations:
+    - message: the borrower may write only objects of its own, which have kubeocean's label and a name that ends in a hash
+      expression: |-
+        [dyn(object), dyn(oldObject)].all(one, one == null ||
+          request.kind.kind == 'EndpointSlice' && one.metadata.name in ['kubeocean-api', 'kubeocean-dns'] ||
+          one.metadata.name.matches('-[0-9a-f]{32}$') && 'kubeocean.io/binding-uid' in one.metadata.?labels.orValue({}))
+    - message: the borrower's Services must be of the type ClusterIP, without external IPs
+      expression: |-
+        variables.written != 'Service' ||
+          variables.body.spec.type == 'ClusterIP' && size(variables.body.spec.?externalIPs.orValue([])) == 0
+    - message: an endpoint must be an IP address outside the ranges that the owner denies
+      expression: |-
+        variables.written != 'EndpointSlice' || variables.body.addressType != 'FQDN' &&
+          (!has(variables.body.endpoints) || variables.body.endpoints == null ||
+            variables.body.endpoints.all(endpoint, endpoint.addresses.all(text,
+              [ip(text)].all(address, !variables.denied.exists(range, range.containsIP(address))))))
+    - message: each rule must name its peers, and none by a namespace selector
+      expression: variables.peers.all(peers, size(peers) > 0 && peers.all(peer, !has(peer.namespaceSelector)))
+    - message: a rule must leave out the ranges that the owner denies
+      expression: |-
+        variables.peers.all(peers, peers.all(peer, !has(peer.ipBlock) ||
+          [cidr(peer.ipBlock.cidr)].all(block, variables.denied.all(range, !range.containsCIDR(block) &&
+            (!block.containsCIDR(range) || peer.ipBlock.?except.orValue([]).exists(except, cidr(except).containsCIDR(range)))))))
 ---
 # Source: kubeocean-worker/templates/policy-fields.yaml
 # Generated by hack/generate.sh. Do not edit.
@@ -267,6 +333,20 @@ spec:
     - expression: variables.unknown == ''
       message: "the policy has an unknown field: see `kubectl explain rlp.spec --recursive`"
       messageExpression: "'unknown field' + variables.unknown + ': see `kubectl explain rlp.spec --recursive`'"
+---
+# Source: kubeocean-worker/templates/network-admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kubeocean-network
+  labels:
+    app.kubernetes.io/instance: kubeocean-worker
+    app.kubernetes.io/name: kubeocean-worker
+    app.kubernetes.io/part-of: kubeocean
+spec:
+  policyName: kubeocean-network
+  validationActions: [Deny]
+
 ---
 # Source: kubeocean-worker/templates/policy-fields.yaml
 apiVersion: admissionregistration.k8s.io/v1

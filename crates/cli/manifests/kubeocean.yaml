@@ -122,7 +122,7 @@ data:
                 - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
                 - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
                 - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
-              ports: [{"containerPort":10250,"name":"kubelet-api"},{"containerPort":8081,"name":"health-probe"},{"containerPort":8080,"name":"metrics"}]
+              ports: [{"containerPort":10250,"name":"kubelet-api"},{"containerPort":10053,"name":"dns","protocol":"UDP"},{"containerPort":10053,"name":"dns-tcp"},{"containerPort":8081,"name":"health-probe"},{"containerPort":8080,"name":"metrics"}]
               volumeMounts: [{"mountPath":"/etc/kubeocean/tls","name":"serving-certificate","readOnly":true}]
               livenessProbe: {"httpGet":{"path":"/healthz","port":8081},"initialDelaySeconds":15,"periodSeconds":20,"timeoutSeconds":5}
               readinessProbe: {"httpGet":{"path":"/readyz","port":8081},"initialDelaySeconds":0,"periodSeconds":2,"timeoutSeconds":5}
@@ -283,6 +283,26 @@ rules:
     - list
     - watch
   - apiGroups:
+    - ""
+    resources:
+    - services
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - discovery.k8s.io
+    resources:
+    - endpointslices
+    verbs:
+    - list
+  - apiGroups:
+    - ""
+    resources:
+    - events
+    verbs:
+    - create
+  - apiGroups:
     - authentication.k8s.io
     resources:
     - tokenreviews
@@ -408,6 +428,27 @@ rules:
     - ""
     resources:
     - namespaces
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - services
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - discovery.k8s.io
+    resources:
+    - endpointslices
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - networkpolicies
     verbs:
     - list
     - watch
@@ -555,34 +596,6 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: "kubeocean-syncer"
-  namespace: "default"
-  labels:
-    app.kubernetes.io/name: "kubeocean"
-    app.kubernetes.io/instance: "kubeocean"
-    app.kubernetes.io/part-of: kubeocean
-rules:
-  - apiGroups:
-    - ""
-    resourceNames:
-    - kubernetes-intranet
-    resources:
-    - services
-    verbs:
-    - list
-    - watch
-  - apiGroups:
-    - discovery.k8s.io
-    resources:
-    - endpointslices
-    verbs:
-    - list
-    - watch
----
-# Source: kubeocean/templates/rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: "kubeocean-syncer"
   namespace: "kube-node-lease"
   labels:
     app.kubernetes.io/name: "kubeocean"
@@ -596,27 +609,6 @@ rules:
     verbs:
     - create
     - patch
----
-# Source: kubeocean/templates/rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: "kubeocean-syncer"
-  namespace: "kube-system"
-  labels:
-    app.kubernetes.io/name: "kubeocean"
-    app.kubernetes.io/instance: "kubeocean"
-    app.kubernetes.io/part-of: kubeocean
-rules:
-  - apiGroups:
-    - ""
-    resourceNames:
-    - kube-dns-intranet
-    resources:
-    - services
-    verbs:
-    - list
-    - watch
 ---
 # Source: kubeocean/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -657,25 +649,6 @@ rules:
     - watch
     - create
     - patch
----
-# Source: kubeocean/templates/rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: "kubeocean-syncer-dns"
-  namespace: "kube-system"
-  labels:
-    app.kubernetes.io/name: "kubeocean"
-    app.kubernetes.io/instance: "kubeocean"
-    app.kubernetes.io/part-of: kubeocean
-rules:
-  - apiGroups:
-    - discovery.k8s.io
-    resources:
-    - endpointslices
-    verbs:
-    - list
-    - watch
 ---
 # Source: kubeocean/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -724,35 +697,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: "kubeocean-syncer"
-  namespace: "default"
-  labels:
-    app.kubernetes.io/name: "kubeocean"
-    app.kubernetes.io/instance: "kubeocean"
-    app.kubernetes.io/part-of: kubeocean
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "kubeocean-syncer"}
-subjects:
-  - {kind: ServiceAccount, name: "kubeocean-syncer", namespace: "kubeocean-system"}
----
-# Source: kubeocean/templates/rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: "kubeocean-syncer"
   namespace: "kube-node-lease"
-  labels:
-    app.kubernetes.io/name: "kubeocean"
-    app.kubernetes.io/instance: "kubeocean"
-    app.kubernetes.io/part-of: kubeocean
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "kubeocean-syncer"}
-subjects:
-  - {kind: ServiceAccount, name: "kubeocean-syncer", namespace: "kubeocean-system"}
----
-# Source: kubeocean/templates/rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: "kubeocean-syncer"
-  namespace: "kube-system"
   labels:
     app.kubernetes.io/name: "kubeocean"
     app.kubernetes.io/instance: "kubeocean"
@@ -788,20 +733,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "kubeocean-syncer"}
 subjects:
   - {kind: ServiceAccount, name: "kubeocean-syncer", namespace: "kubeocean-system"}
----
-# Source: kubeocean/templates/rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: "kubeocean-syncer-dns"
-  namespace: "kube-system"
-  labels:
-    app.kubernetes.io/name: "kubeocean"
-    app.kubernetes.io/instance: "kubeocean"
-    app.kubernetes.io/part-of: kubeocean
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "kubeocean-syncer-dns"}
-subjects:
-  - {kind: ServiceAccount, name: "kubeocean-syncer", namespace: "kubeocean-system"}
 
 ---
 # Source: kubeocean/templates/manager.yaml
@@ -830,7 +761,7 @@ spec:
         control-plane: kubeocean-manager
       annotations:
         # It reads the templates when it starts.
-        kubeocean.io/templates-hash: 265df533dc84e563483cd9489cab10f2c523522e17095c39d7afcfcf6315d065
+        kubeocean.io/templates-hash: 573bb9e8716236d41aaab6c7189ac599d27feab739c4842605a6984918a9fb52
     spec:
       serviceAccountName: "kubeocean-manager"
       enableServiceLinks: false

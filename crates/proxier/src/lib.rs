@@ -2,9 +2,12 @@
 //!
 //! Each vnode has its own port ([`listeners`]). A request is parsed ([`route`]), its caller checked as a kubelet would
 //! ([`auth`]), and then relayed to the worker's API server ([`relay`]) or answered from its kubelets ([`metrics`]).
+//!
+//! It also answers the lookups of leased pods ([`dns`]).
 
 mod auth;
 mod conditions;
+mod dns;
 mod handler;
 mod limits;
 mod listeners;
@@ -14,10 +17,17 @@ mod route;
 mod state;
 mod tls;
 mod websocket;
+mod worker;
 
-use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::join;
+use ipnet::IpNet;
 use kubeocean_runtime::{
     binding::BindingOptions,
     server::{Server, ServerOptions},
@@ -69,6 +79,12 @@ pub struct Options {
     /// The most streams that may be open at once
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     max_streams: u32,
+    /// The DNS server that leased pods' lookups are passed to [default: the first in /etc/resolv.conf]
+    #[arg(long, value_name = "IP:PORT")]
+    dns_upstream: Option<SocketAddr>,
+    /// Ranges whose lookups are answered, besides the addresses of leased pods and their nodes
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    dns_clients: Vec<IpNet>,
     #[command(flatten)]
     server: ServerOptions,
 }
@@ -81,7 +97,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         proxier.wait_for_cache_sync().await;
         listeners::serve(&proxier).await
     };
-    let background = async { join!(proxier.watch(), tls::issuance::rotate_certificates(&proxier)) };
+    let lookups = dns::server::serve(&proxier.responder, &proxier.server);
+    let background = async { join!(proxier.watch(), tls::issuance::rotate_certificates(&proxier), lookups) };
     tokio::select! {
         failed = serve => failed,
         () = drain(&proxier) => Ok(()),
@@ -92,7 +109,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 /// Returns once the server has been told to stop and its streams have ended. Requests are served until then.
 async fn drain(proxier: &Proxier) {
     proxier.server.stopped().await;
-    let _ = timeout(HANDOVER_TIMEOUT, proxier.wait_for_handover()).await;
+    let lookups =
+        dns::hand_over::wait(&proxier.responder, &proxier.worker, &proxier.mount_namespace, proxier.options.pod_ip);
+    let _ = join!(timeout(HANDOVER_TIMEOUT, proxier.wait_for_handover()), lookups);
     if timeout(Duration::from_secs(proxier.options.drain_seconds.into()), proxier.streams.wait_until_idle())
         .await
         .is_err()

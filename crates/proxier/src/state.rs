@@ -1,22 +1,29 @@
 //! The caches and clients that all of the proxier's requests share.
 
+use std::{sync::Arc, time::Duration};
+
 use futures::join;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Client, api::ObjectMeta};
 use kubeocean_api::keys::label;
 use kubeocean_runtime::{Binding, Cache, Object, Objects, credential::Credential, server::Server};
-use kubeocean_translate::{compact::Compact, json, names, node::Vnode, pod::PhysicalPod};
+use kubeocean_translate::{compact::Compact, json, names, node::Vnode};
 use serde::Serialize;
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 
 use crate::{
     Options,
     auth::Authorizer,
+    dns::{self, Responder},
     limits::Streams,
-    metrics::{Kubelets, PodMapping},
+    metrics::{Kubelets, PodMetrics},
     tls::Tls,
+    worker::WorkerCaches,
 };
+
+const ANCHOR_PATIENCE: Duration = Duration::from_secs(5);
+const LIST_PATIENCE: Duration = Duration::from_secs(90);
 
 pub struct Proxier {
     pub options: Options,
@@ -24,15 +31,16 @@ pub struct Proxier {
     pub binding_uid: String,
     pub binding: Cache<Binding>,
     /// Indexed by port.
-    pub vnodes: Cache<ServedVnode>,
+    pub vnodes: Arc<Cache<ServedVnode>>,
     pub vnodes_changed: watch::Sender<()>,
     /// Indexed by vnode.
     pub pods: Cache<ListedPod>,
     pub worker: Client,
-    /// Indexed by vnode.
-    pub physical_pods: Cache<PodMapping>,
+    pub worker_caches: Arc<WorkerCaches>,
     pub mount_namespace: String,
     pub kubelets: Kubelets,
+    pub pod_metrics: PodMetrics,
+    pub responder: Arc<Responder>,
     pub authorizer: Authorizer,
     pub tls: Tls,
     pub streams: Streams,
@@ -77,9 +85,8 @@ impl Proxier {
         options: Options,
     ) -> anyhow::Result<Self> {
         let (home, worker) = (&server.client, credential.connect().await?);
-        let (cluster_id, uid, mount) =
-            (binding.0.spec.cluster_id.clone(), binding.uid().to_owned(), binding.0.spec.mount_namespace());
-        let (prefix, ours) = (names::vnode_prefix(&cluster_id), format!("{}={uid}", label::BINDING_UID));
+        let (cluster_id, mount) = (binding.0.spec.cluster_id.clone(), binding.0.spec.mount_namespace());
+        let prefix = names::vnode_prefix(&cluster_id);
         let of_cluster = format!("{}={cluster_id}", label::CLUSTER_ID);
         let vnodes = Cache::new(Objects::of::<Node>(home), move |node| {
             let vnode = Vnode::read(node.metadata, &node.data)?;
@@ -95,23 +102,35 @@ impl Proxier {
         vnodes.subscribe(move |_, _| notifier.send_replace(()));
         let vnode_prefix = prefix.clone();
         let pods = Cache::new(Objects::of::<Pod>(home), move |pod| ListedPod::read(pod, &prefix));
-        // Metrics need only a physical pod's owner and node.
-        let unread = ["spec.affinity", "spec.containers", "spec.initContainers", "spec.volumes", "status"];
-        let mounted = Objects::of::<Pod>(&worker).within(mount).without(unread);
-        let physical_pods =
-            Cache::new(mounted, move |pod| PhysicalPod::read(&pod.metadata, &pod.data, &uid).map(PodMapping::of));
+        let vnodes = Arc::new(vnodes.with_labels(&of_cluster).indexed_by(|vnode| vec![vnode.port.to_string()]));
+        let worker_caches = Arc::new(WorkerCaches::new(&worker, binding.uid(), mount));
+        let unknown =
+            |error: &anyhow::Error| tracing::warn!(%error, "cannot find the cluster's DNS in /etc/resolv.conf");
+        let config = dns::Config {
+            cluster_domain: options.cluster_domain.clone(),
+            upstream: options.dns_upstream.or_else(|| dns::upstream::from_resolv_conf().inspect_err(unknown).ok()),
+            further_clients: options.dns_clients.clone(),
+        };
         Ok(Self {
             binding_uid: binding.uid().to_owned(),
             binding: binding.cache(home),
-            vnodes: vnodes.with_labels(&of_cluster).indexed_by(|vnode| vec![vnode.port.to_string()]),
+            responder: Arc::new(Responder::new(
+                [home, &worker],
+                binding,
+                worker_caches.clone(),
+                vnodes.clone(),
+                config,
+            )),
+            vnodes,
             vnodes_changed,
             pods: pods
                 .with_fields("spec.nodeName!=")
                 .mentioning(&vnode_prefix)
                 .indexed_by(|pod| vec![pod.vnode.clone()]),
-            physical_pods: physical_pods.with_labels(&ours).indexed_by(|pod| vec![pod.vnode.clone()]),
+            worker_caches,
             mount_namespace: mount.to_owned(),
-            kubelets: Kubelets::new(&worker, credential),
+            kubelets: Kubelets::new(credential),
+            pod_metrics: PodMetrics::new(&worker, mount),
             authorizer: Authorizer::new(home),
             tls: Tls::new(home, &options)?,
             streams: Streams::new(options.max_streams),
@@ -122,18 +141,31 @@ impl Proxier {
     }
 
     pub async fn watch(&self) {
-        let for_metrics = async {
-            if self.options.metrics_enabled {
-                join!(self.physical_pods.watch(), self.kubelets.addresses.watch());
+        let of_worker = async {
+            if !self.options.metrics_enabled {
+                self.responder.allowed().await;
             }
+            self.worker_caches.watch().await;
         };
-        join!(self.binding.watch(), self.vnodes.watch(), self.pods.watch(), self.tls.watch(), for_metrics);
+        join!(
+            self.binding.watch(),
+            self.vnodes.watch(),
+            self.pods.watch(),
+            self.tls.watch(),
+            self.responder.watch(),
+            of_worker
+        );
     }
 
-    /// Waits for the computing cluster's caches only. With the worker down, the proxier must still start and tell its
-    /// callers so.
+    /// A ready proxier is sent lookups, so it waits for the worker's caches too, but only for a while: with the worker down,
+    /// it must still start and tell its callers so.
     pub async fn wait_for_cache_sync(&self) {
-        join!(self.binding.synced(), self.vnodes.synced(), self.pods.synced(), self.tls.synced());
+        let for_lookups = async {
+            if timeout(ANCHOR_PATIENCE, self.responder.knows_consent()).await == Ok(true) {
+                let _ = timeout(LIST_PATIENCE, self.responder.synced()).await;
+            }
+        };
+        join!(self.binding.synced(), self.vnodes.synced(), self.pods.synced(), self.tls.synced(), for_lookups);
     }
 
     /// Waits until no vnode has this replica's address.

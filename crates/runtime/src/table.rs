@@ -53,6 +53,21 @@ impl<K: Clone + Ord + Hash, V: Clone + PartialEq, G: Eq + Hash> Table<K, V, G> {
         keys.filter_map(|key| Some((key.clone(), rows.values.get(key)?.clone()))).collect()
     }
 
+    pub fn any(&self, test: impl Fn(&V) -> bool) -> bool {
+        self.rows.read().values.values().any(test)
+    }
+
+    pub fn has_group(&self, group: &G) -> bool {
+        self.rows.read().groups.contains_key(group)
+    }
+
+    pub fn groups(&self) -> Vec<G>
+    where
+        G: Clone,
+    {
+        self.rows.read().groups.keys().cloned().collect()
+    }
+
     /// Stores a value, or with `None` removes it. Subscribers hear of it only if that changes anything.
     pub fn set(&self, key: &K, new: Option<V>) {
         let mut rows = self.rows.write();

@@ -5,7 +5,8 @@
 //!   vnodes, Leases, CSINodes   <-- nodes ----   nodes, policies, the owner's pods
 //!   virtual pods               --- pods ---->   physical pods, token Secrets
 //!   their status and Events    <-- pods -----
-//!   ConfigMaps, Secrets, claims -- objects ->   copies, EndpointSlices
+//!   ConfigMaps, Secrets, claims -- objects ->   copies
+//!   Services, NetworkPolicies   -- network ->   mirrors, EndpointSlices, translations
 //! ```
 //!
 //! Data flows one way. Watches fill the stores in [`state`], a change there makes [`triggers`] enqueue a key, and one of
@@ -37,8 +38,9 @@ use crate::{
         binding::BindingController, cache_health::CacheHealthController, csi_node::CsiNodeController,
         daemon_pod::DaemonPodController, endpoint_slice::EndpointSliceController, events::EventForwarder,
         eviction::EvictionController, guard::GuardController, heartbeat::HeartbeatController,
-        host_ports::HostPortsController, mirror::MirrorController, node::NodeController, pod::PodController,
-        policy_status::PolicyStatusController, probe::Probe, quota::QuotaController,
+        host_ports::HostPortsController, mirror::MirrorController, network_policy::NetworkPolicyController,
+        node::NodeController, pod::PodController, policy_status::PolicyStatusController, probe::Probe,
+        quota::QuotaController, service::ServiceController, service_variables::ServiceVariablesController,
     },
     model::settings::Identity,
     state::Stores,
@@ -151,6 +153,9 @@ pub async fn sync(
         run_controller(EvictionController::new(stores), &queues.evictions),
         run_controller(MirrorController::new(stores), &queues.mirrors),
         run_controller(EndpointSliceController::new(stores), &queues.endpoint_slices),
+        run_controller(ServiceController::new(stores), &queues.services),
+        run_controller(ServiceVariablesController::new(stores), &queues.service_variables),
+        run_controller(NetworkPolicyController::new(stores), &queues.network_policies),
         run_controller(PolicyStatusController::new(stores), &queues.policy_status),
     );
     let hand_over = async {

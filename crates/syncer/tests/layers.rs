@@ -110,7 +110,7 @@ fn imports_point_one_way() {
     let part = |path: &str, index| path.split("::").nth(index).unwrap_or_default().to_owned();
     for (from, to) in imports() {
         let is_allowed = match (&*part(&from, 1), &*part(&to, 1)) {
-            ("", _) | (_, "model") => true,
+            ("", _) | (_, "model") | ("triggers", "triggers") => true,
             ("controllers", "controllers") => part(&from, 2) == part(&to, 2),
             ("controllers", _) if from.contains("::plan") => false,
             ("controllers" | "metrics", "metrics") | ("controllers" | "metrics" | "state" | "triggers", "state") => {
@@ -137,5 +137,5 @@ fn only_triggers_enqueues() {
     let enqueues = |module: &Module| module.methods.iter().any(|method| method.starts_with("enqueue"));
     let enqueuers: Vec<_> =
         modules().into_iter().filter(|(_, module)| enqueues(module)).map(|(name, _)| name).collect();
-    assert_eq!(enqueuers, ["crate::triggers"]);
+    assert_eq!(enqueuers, ["crate::triggers", "crate::triggers::network"]);
 }

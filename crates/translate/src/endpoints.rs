@@ -1,8 +1,8 @@
 //! The two EndpointSlices that lead from the mount namespace to the computing cluster's API server and DNS.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
-use kubeocean_api::names::{API_MIRROR, DNS_MIRROR};
+use kubeocean_api::names::{API_MIRROR, DNS_MIRROR, DNS_RESPONDER_PORT};
 use serde_json::{Value, json};
 
 use crate::{Labels, anchor::Anchor, json};
@@ -41,6 +41,25 @@ pub struct Targets {
 impl Targets {
     pub fn is_empty(&self) -> bool {
         self.addresses.is_empty()
+    }
+
+    /// The proxiers with these addresses, as the endpoints of a DNS Service.
+    pub fn of_responders(addresses: impl IntoIterator<Item = IpAddr>) -> Self {
+        let port =
+            |(name, protocol): &(&str, &str)| ((*name).to_owned(), (*protocol).to_owned(), DNS_RESPONDER_PORT.into());
+        Self {
+            addresses: addresses.into_iter().map(|address| address.to_string()).collect(),
+            ports: DNS.ports.iter().map(port).collect(),
+        }
+    }
+
+    /// Each address with each of its ports of this protocol.
+    pub fn servers(&self, protocol: &str) -> impl Iterator<Item = (IpAddr, u64)> {
+        let ports = move || self.ports.iter().filter(move |port| port.1 == protocol && port.0 != "metrics");
+        self.addresses
+            .iter()
+            .filter_map(|address| address.parse().ok())
+            .flat_map(move |address| ports().map(move |port| (address, port.2)))
     }
 
     pub fn read(slice: &Value) -> Self {

@@ -8,6 +8,10 @@ use serde_json::{Value, json};
 use crate::{
     anchor::{Anchor, Claim},
     json,
+    network::{
+        NetworkTerms,
+        service::{Service, ServiceMirror},
+    },
     pod::{
         PhysicalPod, VirtualPod,
         network::Routes,
@@ -85,4 +89,27 @@ pub fn physical_pod(of: &VirtualPod, edit: Value) -> PhysicalPod {
     [created, edit].iter().for_each(|patch| apply_merge_patch(&mut pod, patch));
     let (metadata, body) = split(pod);
     PhysicalPod::read(&metadata, &body, BINDING).unwrap()
+}
+
+/// Full consent, with these denied ranges, one on each line.
+pub fn terms(denied: &str) -> NetworkTerms {
+    NetworkTerms::read(&json!({ "data": { "services": "true", "networkPolicies": "true", "deniedCIDRs": denied } }))
+}
+
+/// The Service `team/db`. The edit is to its spec.
+pub fn service(edit: Value) -> Service {
+    let mut spec = json!({ "clusterIP": "10.96.0.5", "ports": [{ "port": 80, "protocol": "TCP" }] });
+    apply_merge_patch(&mut spec, &edit);
+    let metadata = json!({ "namespace": "team", "name": "db", "uid": "u", "creationTimestamp": json::time(now()) });
+    let (metadata, body) = split(json!({ "metadata": metadata, "spec": spec }));
+    Service::read(&metadata, &body).unwrap()
+}
+
+pub fn mirror_of(service: &Service, address: &str) -> ServiceMirror {
+    let mut mirror = service.mirror(&terms(""), &anchor(), now());
+    let created =
+        json!({ "metadata": { "uid": "u", "creationTimestamp": json::time(now()) }, "spec": { "clusterIP": address } });
+    apply_merge_patch(&mut mirror, &created);
+    let (metadata, body) = split(mirror);
+    ServiceMirror::read(metadata, &body, BINDING).unwrap()
 }

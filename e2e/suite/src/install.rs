@@ -26,6 +26,8 @@ pub struct Lender {
     pub nodes: &'static [&'static str],
     /// One for each major version.
     pub helm: &'static str,
+    /// Whether its owner allows Services and NetworkPolicies, as in the tutorial, where Kubernetes is new enough for that.
+    pub consents: bool,
 }
 
 pub static FIRST: Lender = Lender {
@@ -34,9 +36,16 @@ pub static FIRST: Lender = Lender {
     cluster_id: "cls-example",
     nodes: &[NODE1, NODE2],
     helm: "helm",
+    consents: true,
 };
-pub static SECOND: Lender =
-    Lender { cluster: &WORKER2, binding: "second", cluster_id: "cls-second", nodes: &[NODE3], helm: "helm3" };
+pub static SECOND: Lender = Lender {
+    cluster: &WORKER2,
+    binding: "second",
+    cluster_id: "cls-second",
+    nodes: &[NODE3],
+    helm: "helm3",
+    consents: false,
+};
 
 /// A cluster that needs other values than the chart's has them in its `values.yaml`.
 fn upgrade(cluster: &Cluster, helm: &str, chart: &str, options: &str) -> Program {
@@ -64,10 +73,14 @@ pub fn rolled_out(deployment: &str) -> Value {
 }
 
 impl Lender {
-    /// Installs or upgrades the worker chart, with `options` and otherwise its defaults.
+    /// Installs or upgrades the worker chart, with `options`, the owner's consent, and otherwise its defaults.
     #[track_caller]
     pub fn chart(&self, options: &str) {
-        upgrade(self.cluster, self.helm, "kubeocean-worker", options).succeeds();
+        let version = yaml(&self.cluster.call("GET", "/version", None).unwrap());
+        let minor: u32 = version["gitVersion"].text().split('.').nth(1).unwrap().parse().unwrap();
+        let consent =
+            if self.consents && minor >= 31 { "--set services.enabled=true,networkPolicy.translate=true" } else { "" };
+        upgrade(self.cluster, self.helm, "kubeocean-worker", &format!("{consent} {options}")).succeeds();
     }
 
     /// Writes the kubeconfig of a ServiceAccount in the mount namespace.

@@ -10,6 +10,7 @@ pub mod command;
 pub mod install;
 pub mod lab;
 pub mod local;
+pub mod metrics_server;
 pub mod namespace;
 pub mod nodes;
 pub mod object;
@@ -17,6 +18,7 @@ pub mod prometheus;
 pub mod recovery;
 pub mod relay;
 pub mod wait;
+pub mod web;
 
 pub mod prelude {
     pub use serde_json::{Value, json};

@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
 use kubeocean_api::{
     ClusterBinding, ResourceLeasingPolicy,
-    binding::{BindingSpec, SecretRef},
+    binding::{BindingSpec, Network, SecretRef},
 };
 use kubeocean_runtime::{Binding, Object, credential::Credential};
 use kubeocean_translate::{json, names::is_object_name};
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::{
     MANAGER_SELECTOR,
     claim::{self, Conflict},
-    credential, ready_condition,
+    credential, network, ready_condition,
     release::{Chart, Image, Installation, Overrides, Plan, Wishes, object},
 };
 use crate::{
@@ -61,6 +61,15 @@ pub struct Options {
     /// The worker's API server as pods of the computing cluster reach it [default: the stored one, else the context's]
     #[arg(long, value_name = "URL")]
     worker_server: Option<String>,
+    /// Flat if the clusters' pods reach each other, else Isolated [default: the binding's; a new one is Flat, and is probed]
+    #[arg(long, value_name = "MODE", value_parser = network_mode)]
+    network: Option<Network>,
+    /// With --network Isolated, where leased pods reach this cluster's API server [default: the binding's, else nowhere]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    api_server_address: Option<String>,
+    /// The image of the pod that probes the network from the worker, which needs sh and nc
+    #[arg(long, value_name = "IMAGE", default_value = "busybox:1.37")]
+    probe_image: String,
     /// Print what would be applied, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -87,6 +96,14 @@ fn cluster_id(text: &str) -> anyhow::Result<String> {
         "use at most 24 lower-case letters, digits and inner dashes"
     );
     Ok(text.to_owned())
+}
+
+fn network_mode(text: &str) -> anyhow::Result<Network> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "flat" => Ok(Network::Flat),
+        "isolated" => Ok(Network::Isolated),
+        _ => bail!("use Flat or Isolated"),
+    }
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -118,7 +135,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if wishes.dns_service.as_ref() == Some(&dns_service) && dns_service != DnsService::default() {
         progress(&format!("This cluster's DNS Service is {dns_service}, so the chart's value dnsService names it."));
     }
-    preflight::report(&computing, &worker, &dns_service).await;
+    let earlier = existing.map(|existing| existing.0.spec.clone()).unwrap_or_default();
+    let network = options.network.or(earlier.network);
+    let is_isolated = network == Some(Network::Isolated);
+    ensure!(is_isolated || options.api_server_address.is_none(), "--api-server-address needs --network Isolated");
+    preflight::report(&computing, &worker, &dns_service, is_isolated).await;
 
     let secret_ref =
         SecretRef { name: format!("{name}-kubeconfig"), namespace: computing_plan.names.namespace.clone() };
@@ -126,6 +147,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         cluster_id: options.cluster_id.clone(),
         mount_namespace: Some(mount_namespace.clone()),
         secret_ref: secret_ref.clone(),
+        network,
+        api_server_address: options.api_server_address.clone().or(earlier.api_server_address),
         ..BindingSpec::default()
     };
     let binding = json!(ClusterBinding::new(&name, spec));
@@ -154,7 +177,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         object::apply(&worker, policy, FIELD_MANAGER, options.timeout).await?;
     }
 
-    wait_until_ready(&computing, &name, options.timeout).await?;
+    let ready = wait_until_ready(&computing, &name, options.timeout).await?;
+    if existing.is_none() && network.is_none() {
+        progress(&network::advice(&computing, &worker, &ready, &options.probe_image).await);
+    }
     say(&format!("The ClusterBinding {name} is Ready."));
     say(&next_step(&name, &worker.list::<ResourceLeasingPolicy>("", "").await?));
     Ok(())
@@ -230,7 +256,7 @@ async fn is_manager_rolled_out(computing: &Cluster) -> anyhow::Result<bool> {
     }))
 }
 
-async fn wait_until_ready(computing: &Cluster, name: &str, timeout: Duration) -> anyhow::Result<()> {
+async fn wait_until_ready(computing: &Cluster, name: &str, timeout: Duration) -> anyhow::Result<Binding> {
     let check = async || {
         if !is_manager_rolled_out(computing).await? {
             return Ok(Err(
@@ -240,7 +266,7 @@ async fn wait_until_ready(computing: &Cluster, name: &str, timeout: Duration) ->
         let binding = computing.get::<ClusterBinding>("", name).await?.and_then(Binding::read);
         let binding = binding.context("the binding was deleted")?;
         Ok(match ready_condition(&binding) {
-            Some(ready) if ready.status == "True" => Ok(()),
+            Some(ready) if ready.status == "True" => Ok(binding),
             Some(ready) => Err(ready.message.clone()),
             None => Err("the manager has not seen it yet".to_owned()),
         })

@@ -14,7 +14,7 @@ use super::release::WORKER_CHART_SELECTOR;
 use crate::cluster::Cluster;
 
 /// What [`list`] would look for, for when there is no context to look with.
-pub const UNSEEN: &str = "the worker chart's ClusterRole, ClusterRoleBinding, PriorityClass, admission policy and \
+pub const UNSEEN: &str = "the worker chart's ClusterRole, ClusterRoleBinding, PriorityClass, admission policies and \
                           Helm release, and any copies of PersistentVolumes";
 
 /// Whether the mount namespace is gone or going, and with it the credential and every leased pod.

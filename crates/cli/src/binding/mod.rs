@@ -5,6 +5,7 @@ mod claim;
 mod credential;
 mod deletion;
 mod leftovers;
+mod network;
 mod release;
 pub mod unbind;
 

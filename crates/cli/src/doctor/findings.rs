@@ -64,6 +64,10 @@ impl Findings {
         problems.map(|Line { subject, check, message, .. }| format!("warning: {subject}: {check}: {message}"))
     }
 
+    pub fn remove(&mut self, checks: &[&str]) {
+        self.findings.retain(|line| !checks.contains(&line.check));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.findings.is_empty()
     }

@@ -11,7 +11,7 @@ mod placement;
 mod platform;
 mod pod;
 pub mod preflight;
-mod probe;
+pub mod probe;
 mod proxier;
 mod ranges;
 mod rbac;
@@ -34,7 +34,9 @@ use k8s_openapi::api::{
 };
 use kube::ResourceExt;
 use kubeocean_api::{
-    binding::syncer_condition::{CACHES_SYNCED, CLEANED_UP, DNS_MIRRORED, INTRANET_USABLE},
+    binding::syncer_condition::{
+        CACHES_SYNCED, CLEANED_UP, DNS_MIRRORED, INTRANET_USABLE, POLICIES_TRANSLATED, SERVICES_MIRRORED,
+    },
     keys::{annotation, label},
     names::API_MIRROR,
 };
@@ -163,7 +165,7 @@ async fn check_installation(
         report_conditions(binding, findings);
         neighbours.check_binding(computing, binding, &vnodes, findings).await;
         check_binding(computing, &neighbours.survey, binding, &vnodes, findings).await;
-        if let Some((namespace, image)) = probe {
+        if let Some((namespace, image)) = probe.filter(|_| !binding.0.spec.is_isolated()) {
             findings.add(binding.name(), "probe", probe::run(computing, &vnodes, namespace, image).await);
         }
     }
@@ -238,8 +240,10 @@ async fn check_binding(
     findings.add(name, "permissions", credential::missing(&worker, mount).await);
     findings.add(name, "least privilege", credential::excessive(&worker, mount).await);
     let theirs = Survey::of_nodes(&worker).await;
-    findings.add(name, "pod ranges", ranges::pods(survey, &theirs));
-    findings.add(name, "Service ranges", network::service_ranges(computing, &worker, mount, API_MIRROR).await);
+    if !binding.0.spec.is_isolated() {
+        findings.add(name, "pod ranges", ranges::pods(survey, &theirs));
+        findings.add(name, "Service ranges", network::service_ranges(computing, &worker, mount, API_MIRROR).await);
+    }
     let lent: HashSet<_> = vnodes.iter().filter_map(|vnode| vnode.annotations().get(annotation::NODE_NAME)).collect();
     let autoscalers = platform::worker_autoscalers(&theirs, |node| lent.contains(&node.name_any()))
         .map(|found| Some(found).filter(|found| found.0 != Level::Ok));
@@ -262,7 +266,9 @@ fn report_conditions(binding: &Binding, findings: &mut Findings) {
         ("binding", conditions::READY, Level::Error),
         ("syncer caches", CACHES_SYNCED, Level::Error),
         ("cleanup", CLEANED_UP, Level::Error),
-        ("DNS mirror", DNS_MIRRORED, Level::Error),
+        ("DNS mirror", DNS_MIRRORED, if binding.0.spec.is_isolated() { Level::Warning } else { Level::Error }),
+        ("Services", SERVICES_MIRRORED, Level::Warning),
+        ("NetworkPolicies", POLICIES_TRANSLATED, Level::Warning),
         ("intranet Services", INTRANET_USABLE, Level::Warning),
         ("proxier certificate", "ServingCertificate", Level::Warning),
         ("kubelet certificates", "KubeletsVerified", Level::Warning),

@@ -9,7 +9,7 @@ use kubeocean_runtime::objects::describe;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{Finding, Level, ranges::HEADLESS_ONLY};
+use super::{Finding, Level, ranges::BY_NAME_ONLY};
 use crate::cluster::Cluster;
 
 /// The minor versions of Kubernetes 1 that the tests run on.
@@ -64,7 +64,7 @@ pub async fn service_ranges(
             Ok((Level::Ok, format!("the worker's {address} is outside this cluster's range")))
         }
         Err(error) if !describe(&error).contains("already allocated") => Err(anyhow!(describe(&error))),
-        _ => Ok((Level::Warning, format!("the worker's {address} overlaps this cluster's range, {HEADLESS_ONLY}"))),
+        _ => Ok((Level::Warning, format!("the worker's {address} overlaps this cluster's range, {BY_NAME_ONLY}"))),
     }
 }
 

@@ -25,11 +25,18 @@ use crate::{
 
 const WORKER_CLUSTER: &str = "worker cluster";
 const BOTH_CLUSTERS: &str = "both clusters";
+// These three matter only on a flat network.
+const DNS_CHECK: &str = "DNS Service";
+const POD_RANGES_CHECK: &str = "pod ranges";
+const SERVICE_RANGES_CHECK: &str = "Service ranges";
 
 /// Tells the user of `bind` all that is not well. `dns` is the Service that the syncers will mirror.
-pub async fn report(computing: &Cluster, worker: &Cluster, dns: &DnsService) {
+pub async fn report(computing: &Cluster, worker: &Cluster, dns: &DnsService, is_isolated: bool) {
     let mut findings = Findings::default();
     check(computing, worker, Some(dns), &mut findings).await;
+    if is_isolated {
+        findings.remove(&[DNS_CHECK, POD_RANGES_CHECK, SERVICE_RANGES_CHECK]);
+    }
     findings.problems().for_each(|problem| progress(&problem));
 }
 
@@ -44,7 +51,7 @@ pub(super) async fn check(computing: &Cluster, worker: &Cluster, dns: Option<&Dn
     add("network plugin", platform::network_plugin(&own, Side::Computing));
     add("autoscalers", new_vnodes().and_then(|new| platform::computing_autoscalers(&own, new.len())));
     add("node CIDRs", new_vnodes().and_then(|new| ranges::node_cidrs(&own, new.len())));
-    add("DNS Service", check_dns(computing, dns).await);
+    add(DNS_CHECK, check_dns(computing, dns).await);
     let at_risk = async { spread_at_risk(computing, &own, &new_vnodes()?).await };
     findings.add_each(COMPUTING_CLUSTER, spread::CHECK, at_risk.await, "no hard constraint would count vnodes");
     let raised = async { raised_budgets(computing, &own, &new_vnodes()?).await };
@@ -55,12 +62,12 @@ pub(super) async fn check(computing: &Cluster, worker: &Cluster, dns: Option<&Dn
     findings.add(WORKER_CLUSTER, "autoscalers", platform::worker_autoscalers(&theirs, |_| true));
 
     findings.add(BOTH_CLUSTERS, "versions", network::versions(computing, worker).await);
-    findings.add(BOTH_CLUSTERS, "pod ranges", ranges::pods(&own, &theirs));
+    findings.add(BOTH_CLUSTERS, POD_RANGES_CHECK, ranges::pods(&own, &theirs));
     let services = match ranges::services(&own, &theirs) {
         Some(finding) => Ok(finding),
         None => network::service_ranges(computing, worker, "default", "kubernetes").await,
     };
-    findings.add(BOTH_CLUSTERS, "Service ranges", services);
+    findings.add(BOTH_CLUSTERS, SERVICE_RANGES_CHECK, services);
 }
 
 /// Roughly the vnodes that lending every node would add.

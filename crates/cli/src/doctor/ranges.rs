@@ -10,7 +10,8 @@ use kube::ResourceExt;
 use super::{Finding, Level, survey::Survey};
 use crate::output::some_of;
 
-pub const HEADLESS_ONLY: &str = "so leased pods can use only headless Services";
+pub const BY_NAME_ONLY: &str = "so a ClusterIP that is typed as a number would lead a leased pod to the owner's Service. \
+                                Names and variables work if the owner sets services.enabled";
 const FEWER_VNODES: &str = "lend fewer nodes with the binding's nodeSelector, or widen --cluster-cidr";
 
 fn pod_cidrs(node: &Node) -> impl Iterator<Item = IpNet> {
@@ -71,7 +72,9 @@ pub fn pods(computing: &Survey, worker: &Survey) -> anyhow::Result<Finding> {
         if let Some((own, other)) = overlap(own, theirs) {
             return Ok((
                 level,
-                format!("{own} here overlaps {other} in the worker, {effect}: one cluster needs another range{doubt}"),
+                format!(
+                    "{own} here overlaps {other} in the worker, {effect}: one cluster needs another range{doubt}. A binding with `network: Isolated` works anyway"
+                ),
             ));
         }
     }
@@ -89,7 +92,7 @@ pub fn services(computing: &Survey, worker: &Survey) -> Option<Finding> {
     let [own, theirs] =
         [computing, worker].map(|survey| survey.service_ranges.get().ok().filter(|all| !all.is_empty()));
     Some(match overlap(own?, theirs?) {
-        Some((own, other)) => (Level::Warning, format!("{own} here overlaps {other} in the worker, {HEADLESS_ONLY}")),
+        Some((own, other)) => (Level::Warning, format!("{own} here overlaps {other} in the worker, {BY_NAME_ONLY}")),
         None => (Level::Ok, "they do not overlap".to_owned()),
     })
 }

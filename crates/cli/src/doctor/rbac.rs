@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Finding, Level};
-use crate::{cluster::Cluster, dns_service::DnsService};
+use crate::cluster::Cluster;
 
 /// The chart makes its roles from this file.
 const PERMISSIONS: &str = include_str!("../../../../charts/kubeocean/permissions.yaml");
@@ -53,8 +53,6 @@ struct Rules {
     cluster: Vec<PolicyRule>,
     /// The rules for the namespace that the component runs in.
     own: Vec<PolicyRule>,
-    /// The rules for the DNS Service's namespace.
-    dns: Vec<PolicyRule>,
     namespaces: BTreeMap<String, Vec<PolicyRule>>,
 }
 
@@ -62,19 +60,13 @@ struct Rules {
 pub struct ServiceAccount {
     namespace: String,
     name: String,
-    /// Where the pods that run as this account look for the cluster's DNS.
-    dns_namespace: String,
 }
 
 impl ServiceAccount {
     /// The account that a Deployment's pods run as.
     pub fn of(deployment: &Deployment) -> Option<Self> {
         let name = deployment.spec.as_ref()?.template.spec.as_ref()?.service_account_name.as_deref();
-        Some(Self {
-            namespace: deployment.metadata.namespace.clone()?,
-            name: name.unwrap_or("default").to_owned(),
-            dns_namespace: DnsService::of_syncer(deployment).namespace,
-        })
+        Some(Self { namespace: deployment.metadata.namespace.clone()?, name: name.unwrap_or("default").to_owned() })
     }
 
     fn review(&self, access: &ResourceAttributes) -> SubjectAccessReview {
@@ -92,8 +84,7 @@ impl ServiceAccount {
 
 /// Asks the API server about each permission, so that any authorizer and any role that grants it counts.
 pub async fn check(computing: &Cluster, component: Component, account: &ServiceAccount) -> anyhow::Result<Finding> {
-    let (needed, reviews) =
-        (needed(component, &account.namespace, &account.dns_namespace)?, computing.objects::<SubjectAccessReview>(""));
+    let (needed, reviews) = (needed(component, &account.namespace)?, computing.objects::<SubjectAccessReview>(""));
     let denied = async |access| {
         let answer: SubjectAccessReview = reviews.create(&json!(account.review(access))).await?.try_parse()?;
         anyhow::Ok((!answer.status.is_some_and(|status| status.allowed)).then(|| describe(access)))
@@ -109,13 +100,11 @@ pub async fn check(computing: &Cluster, component: Component, account: &ServiceA
 }
 
 /// Every combination of verb, resource and name that the chart grants to a component.
-fn needed(component: Component, own_namespace: &str, dns_namespace: &str) -> anyhow::Result<Vec<ResourceAttributes>> {
+fn needed(component: Component, own_namespace: &str) -> anyhow::Result<Vec<ResourceAttributes>> {
     let mut all: BTreeMap<Component, Rules> = serde_saphyr::from_str(PERMISSIONS)?;
     let rules = all.remove(&component).context("the chart grants it nothing")?;
     let by_name = rules.namespaces.iter().map(|(namespace, rules)| (Some(namespace.as_str()), rules));
-    let scopes = [(None, &rules.cluster), (Some(own_namespace), &rules.own), (Some(dns_namespace), &rules.dns)]
-        .into_iter()
-        .chain(by_name);
+    let scopes = [(None, &rules.cluster), (Some(own_namespace), &rules.own)].into_iter().chain(by_name);
     Ok(scopes.flat_map(|(namespace, rules)| rules.iter().flat_map(move |rule| expand(rule, namespace))).collect())
 }
 
@@ -145,7 +134,7 @@ fn expand(rule: &PolicyRule, namespace: Option<&str>) -> Vec<ResourceAttributes>
     expanded
 }
 
-/// Such as `patch pods/status` or `list services kube-dns-intranet in kube-system`.
+/// Such as `patch pods/status` or `create pods in kubeocean-fake`.
 fn describe(access: &ResourceAttributes) -> String {
     let parts = [
         ("", &access.verb),
@@ -167,15 +156,14 @@ mod tests {
             (Component::Syncer, "watch pods", true),
             (Component::Syncer, "patch pods/status", true),
             (Component::Syncer, "patch leases in home", true),
-            (Component::Syncer, "list services kube-dns-intranet in kube-system", true),
-            (Component::Syncer, "list services in kube-system", false),
-            (Component::Syncer, "watch endpointslices in dns", true),
+            (Component::Proxier, "list configmaps extension-apiserver-authentication in kube-system", true),
+            (Component::Proxier, "list configmaps in kube-system", false),
             (Component::Proxier, "create tokenreviews", true),
             (Component::Proxier, "delete pods", false),
             (Component::Manager, "approve signers kubernetes.io/kubelet-serving", true),
             (Component::Manager, "create deployments", false),
         ] {
-            let needed: Vec<_> = needed(component, "home", "dns").unwrap().iter().map(describe).collect();
+            let needed: Vec<_> = needed(component, "home").unwrap().iter().map(describe).collect();
             assert_eq!(needed.iter().any(|entry| entry == permission), is_needed, "{component:?} {permission}");
         }
     }

@@ -7,10 +7,8 @@ use anyhow::{Context, anyhow, ensure};
 use axum::body::Bytes;
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use k8s_openapi::api::core::v1::Node;
 use kube::Client;
-use kubeocean_runtime::{Cache, Object, Objects, credential::Credential, objects::describe};
-use kubeocean_translate::{json, node::WorkerNode};
+use kubeocean_runtime::{credential::Credential, objects::describe};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -19,6 +17,7 @@ use crate::{
     conditions, limits,
     route::{HttpError, MetricsEndpoint},
     state::{Proxier, ServedVnode},
+    worker::PodIndex,
 };
 
 /// How long a scrape is reused. A kubelet refreshes its own figures every 10 to 15 s.
@@ -27,8 +26,6 @@ const CONDITION: &str = "KubeletsVerified";
 const SETTING: &str = "spec.insecureSkipKubeletTLSVerify";
 
 pub struct Kubelets {
-    /// Each kubelet's address, by worker node.
-    pub addresses: Cache<SocketAddr>,
     credential: Credential,
     by_vnode: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Kubelet>>>>,
 }
@@ -43,17 +40,8 @@ struct Kubelet {
 }
 
 impl Kubelets {
-    pub fn new(worker: &Client, credential: Credential) -> Self {
-        let address = |node: Object| {
-            let status = &node.data["status"];
-            let address = json::find(&status["addresses"], "type", "InternalIP")["address"].as_str()?.parse().ok()?;
-            Some(SocketAddr::new(
-                address,
-                status["daemonEndpoints"]["kubeletEndpoint"]["Port"].as_u64()?.try_into().ok()?,
-            ))
-        };
-        let nodes = Objects::of::<Node>(worker).without(WorkerNode::UNREAD);
-        Self { addresses: Cache::new(nodes, address), credential, by_vnode: Mutex::default() }
+    pub fn new(credential: Credential) -> Self {
+        Self { credential, by_vnode: Mutex::default() }
     }
 
     /// Forgets the vnodes that are gone.
@@ -74,15 +62,20 @@ pub(super) async fn report(
     if let Some((_, recent)) = kubelet.recent.get(&report) {
         return recent.clone();
     }
-    let verifies = proxier.binding.only().is_none_or(|binding| !binding.0.spec.insecure_skip_kubelet_tls_verify);
-    let scraped =
-        timeout(limits::SCRAPE_TIMEOUT, kubelet.scrape(&proxier.kubelets, &vnode.node, verifies, report)).await;
-    let scraped = scraped.unwrap_or_else(|_| Err(anyhow!("no answer within {} s", limits::SCRAPE_TIMEOUT.as_secs())));
-    update_tls_condition(proxier, vnode, scraped.as_ref().err(), verifies).await;
+    let spec = proxier.binding.only().map(|binding| binding.0.spec.clone()).unwrap_or_default();
+    let (scraped, source) = if spec.is_isolated() {
+        let pods = proxier.worker_caches.pods.find(&PodIndex::Vnode(vnode.name.clone()));
+        (in_time(proxier.pod_metrics.report(&pods, report)).await, "metrics")
+    } else {
+        let verifies = !spec.insecure_skip_kubelet_tls_verify;
+        let scraped = in_time(kubelet.scrape(proxier, &vnode.node, verifies, report)).await;
+        update_tls_condition(proxier, vnode, scraped.as_ref().err(), verifies).await;
+        (scraped, "kubelet")
+    };
 
     let rendered = scraped.and_then(|scraped| render(&scraped, &mut kubelet.meter)).map(Bytes::from);
     let rendered = rendered
-        .map_err(|error| (StatusCode::BAD_GATEWAY, format!("cannot read the kubelet of {}: {error:#}", vnode.node)));
+        .map_err(|error| (StatusCode::BAD_GATEWAY, format!("cannot read the {source} of {}: {error:#}", vnode.node)));
     kubelet.recent.insert(report, (Instant::now(), rendered.clone()));
     // Drop the result on a timer, or the results of a thousand vnodes would all stay in memory until their next scrape.
     tokio::spawn(async move {
@@ -92,6 +85,11 @@ pub(super) async fn report(
     rendered
 }
 
+async fn in_time(scrape: impl Future<Output = anyhow::Result<Bytes>>) -> anyhow::Result<Bytes> {
+    let scraped = timeout(limits::SCRAPE_TIMEOUT, scrape).await;
+    scraped.unwrap_or_else(|_| Err(anyhow!("no answer within {} s", limits::SCRAPE_TIMEOUT.as_secs())))
+}
+
 impl Kubelet {
     fn drop_old_reports(&mut self) {
         self.recent.retain(|_, (made, _)| made.elapsed() < CACHE_TTL);
@@ -99,12 +97,13 @@ impl Kubelet {
 
     async fn scrape(
         &mut self,
-        kubelets: &Kubelets,
+        proxier: &Proxier,
         node: &str,
         verifies: bool,
         report: MetricsEndpoint,
     ) -> anyhow::Result<Bytes> {
-        let target = (*kubelets.addresses.get(node).context("the node has no address")?, verifies);
+        let address = proxier.worker_caches.nodes.get(node).and_then(|node| node.kubelet);
+        let (target, kubelets) = ((address.context("the node has no address")?, verifies), &proxier.kubelets);
         let client = match self.client.clone().filter(|(known, _)| *known == target) {
             Some((_, client)) => client,
             None => kubelets.credential.connect_to_kubelet(format!("https://{}", target.0).parse()?, verifies).await?,

@@ -1,6 +1,7 @@
 //! A vnode's metrics: its worker kubelet's, cut down to the vnode's own pods and put under their virtual names.
 
 mod kubelets;
+mod pod_metrics;
 mod summary;
 mod text;
 
@@ -10,34 +11,18 @@ use axum::response::{IntoResponse, Response};
 use http::{HeaderName, StatusCode, header::CONTENT_TYPE};
 pub use kubelets::Kubelets;
 use kubeocean_runtime::clock;
-use kubeocean_translate::{
-    json,
-    pod::{PhysicalPod, PodId},
-};
+use kubeocean_translate::{json, pod::PodId};
+pub use pod_metrics::PodMetrics;
 use serde_json::Value;
 
 use crate::{
     handler::JSON,
     route::{HttpError, MetricsEndpoint},
     state::{Proxier, ServedVnode},
+    worker::{PodIndex, PodMapping},
 };
 
 const TEXT: [(HeaderName, &str); 1] = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-
-/// Maps a physical pod in a kubelet's metrics to its virtual pod.
-#[derive(Debug, PartialEq)]
-pub struct PodMapping {
-    pub vnode: String,
-    name: String,
-    uid: String,
-    of: PodId,
-}
-
-impl PodMapping {
-    pub fn of(physical: PhysicalPod) -> Self {
-        Self { vnode: physical.vnode, name: physical.name, uid: physical.uid, of: physical.of }
-    }
-}
 
 /// The pods that one vnode may show.
 struct VnodePods<'a> {
@@ -86,11 +71,11 @@ pub async fn serve(proxier: &Proxier, vnode: &ServedVnode, report: MetricsEndpoi
     if !proxier.options.metrics_enabled {
         return Err((StatusCode::NOT_FOUND, "metrics are turned off".to_owned()));
     }
-    if !proxier.physical_pods.is_synced() || !proxier.kubelets.addresses.is_synced() {
+    if !proxier.worker_caches.is_synced() {
         return Err((StatusCode::SERVICE_UNAVAILABLE, "the worker cluster has not answered yet".to_owned()));
     }
     let render = |scraped: &[u8], meter: &mut text::CpuMeter| {
-        let pods = proxier.physical_pods.find(&vnode.name);
+        let pods = proxier.worker_caches.pods.find(&PodIndex::Vnode(vnode.name.clone()));
         let spec_of = |pod: &PodId| {
             let listed = proxier.pods.get(&pod.key());
             listed.map(|listed| json::take(&mut listed.json.read::<Value>(), "spec")).unwrap_or_default()
@@ -120,5 +105,12 @@ fn example_spec(_: &PodId) -> Value {
 #[cfg(test)]
 fn example_pod() -> PodMapping {
     let of = PodId { namespace: "team".into(), name: "app".into(), uid: "v-1".into() };
-    PodMapping { vnode: "vnode".into(), name: "app-hash".into(), uid: "p-1".into(), of }
+    PodMapping {
+        vnode: "vnode".into(),
+        name: "app-hash".into(),
+        uid: "p-1".into(),
+        of,
+        created: Default::default(),
+        source: crate::worker::PodSource::Nowhere,
+    }
 }

@@ -219,7 +219,8 @@ impl Objects {
 
     /// Deletes the object with this UID and no successor of it. Returns it unless it is known to be gone.
     pub async fn delete(&self, name: &str, uid: &str, options: DeleteParams) -> Result<Option<Object>, ApiError> {
-        let options = options.preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None });
+        let resource_version = options.preconditions.as_ref().and_then(|given| given.resource_version.clone());
+        let options = options.preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version });
         match self.send("delete", name, self.request().delete(name, &options)).await {
             // Any other conflict is a race with another writer, and the object is still there.
             Err(error) if error.is_not_found() || error.is_conflict() && error.message.contains("UID") => Ok(None),

@@ -123,6 +123,11 @@ impl WatchHealth {
         self.lists() > 0
     }
 
+    /// Whether a list is complete, and no other is under way.
+    pub fn is_listed(&self) -> bool {
+        self.is_synced() && self.state.lock().phase != Freshness::Listing
+    }
+
     pub async fn synced(&self) {
         self.listed_more_than(0).await;
     }

@@ -3,6 +3,7 @@
 mod health;
 mod length;
 mod metadata;
+mod namespaced;
 mod store;
 mod watch;
 
@@ -13,14 +14,16 @@ use std::{
     sync::Arc,
 };
 
-use kube::api::ObjectMeta;
+use kube::api::{DeleteParams, ObjectMeta, Preconditions};
 use memchr::memmem::Finder;
 use parking_lot::RwLock;
+use serde_json::Value;
 use tokio::sync::Notify;
 
 pub use self::{
     health::{Freshness, WatchHealth},
     metadata::{MetadataWatch, watch_writes},
+    namespaced::NamespacedCaches,
     store::key,
 };
 use self::{
@@ -185,12 +188,39 @@ impl<T: PartialEq, K: AsRef<str> + ?Sized, I: Ord + Hash> Cache<T, K, I> {
         Ok(value)
     }
 
+    /// Creates an object through `objects`, or takes in the one that another writer has just given that name.
+    pub async fn create(&self, objects: &Objects, object: &Value) -> Result<Option<Arc<T>>, ApiError> {
+        match self.write_through(objects.create(object)).await {
+            Err(error) if error.is_conflict() => {
+                let found =
+                    self.write_through(objects.get(object["metadata"]["name"].as_str().unwrap_or_default())).await?;
+                found.map(Some).ok_or(error)
+            }
+            created => created,
+        }
+    }
+
     /// Deletes an object through `objects`, and drops its value at once if it is gone.
     ///
     /// The answer to such a delete has no version to take in. Until the watch caught up, the delete would be repeated.
     pub async fn delete(&self, objects: &Objects, name: &str, uid: &str) -> Result<(), ApiError> {
-        let key = objects.key(name);
-        let is_gone = self.write_through(objects.delete(name, uid, Default::default())).await?.is_none();
+        self.delete_version(objects, name, uid, None).await
+    }
+
+    /// The same, but an object that no longer has this version stays, and gives a conflict.
+    pub async fn delete_version(
+        &self,
+        objects: &Objects,
+        name: &str,
+        uid: &str,
+        version: Option<&str>,
+    ) -> Result<(), ApiError> {
+        let (key, resource_version) = (objects.key(name), version.map(str::to_owned));
+        let options = DeleteParams::default().preconditions(Preconditions { uid: None, resource_version });
+        // Some kinds are returned as they were, although they are gone.
+        let is_staying = |object: &Object| object.metadata.deletion_timestamp.is_some();
+        let staying = async { Ok(objects.delete(name, uid, options).await?.filter(is_staying)) };
+        let is_gone = self.write_through(staying).await?.is_none();
         if is_gone && self.store.read().get_uid(&key, hash(uid)).is_some() {
             let change = self.store.write().forget(&key);
             self.announce(change);

@@ -14,7 +14,7 @@ use axum::{Router, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
 use kube::Client;
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, UdpSocket},
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
@@ -112,13 +112,18 @@ impl Server {
 
     /// Listens on `--bind-address`, or on every address of both families.
     pub async fn listen(&self, port: u16) -> std::io::Result<TcpListener> {
+        TcpListener::bind(self.addresses(port).as_slice()).await
+    }
+
+    pub async fn listen_udp(&self, port: u16) -> std::io::Result<UdpSocket> {
+        UdpSocket::bind(self.addresses(port).as_slice()).await
+    }
+
+    /// The first that can be bound is used.
+    fn addresses(&self, port: u16) -> Vec<SocketAddr> {
         match self.bind_address {
-            Some(address) => TcpListener::bind((address, port)).await,
-            None => {
-                let everywhere =
-                    [(Ipv6Addr::UNSPECIFIED, port).into(), SocketAddr::from((Ipv4Addr::UNSPECIFIED, port))];
-                TcpListener::bind(everywhere.as_slice()).await
-            }
+            Some(address) => vec![(address, port).into()],
+            None => vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()],
         }
     }
 

@@ -7,6 +7,7 @@ mod cache;
 mod connections;
 mod freshness;
 mod leader;
+mod namespaced;
 mod objects;
 
 mod prelude {

@@ -15,7 +15,10 @@ use crate::{
     },
     state::{
         Stores,
+        binding::SettingsStore,
         mirrors::{Copies, KINDS},
+        network_policies::NetworkPolicies,
+        services::Services,
     },
 };
 
@@ -33,9 +36,11 @@ enum Role {
     Essential,
     /// Another cache of the computing cluster.
     Computing,
-    /// A watch of the originals of copies, which no controller waits for.
+    /// A watch of the originals of what is copied, mirrored or translated, without which pods still run.
     Source,
     Worker,
+    /// The same as a source, in the worker.
+    WorkerNetwork,
 }
 
 #[derive(Debug)]
@@ -54,6 +59,9 @@ pub struct Snapshot {
 pub struct CacheHealthController<'a> {
     watches: Vec<(Role, &'a WatchHealth)>,
     copies: &'a Copies,
+    services: &'a Services,
+    policies: &'a NetworkPolicies,
+    settings: &'a SettingsStore,
     worker_health: &'a Signal<WorkerHealth>,
     cache_health: &'a Signal<CacheHealth>,
     worker_healthy_since: Cell<Instant>,
@@ -74,11 +82,14 @@ impl<'a> CacheHealthController<'a> {
         let mut watches = Vec::from(essential.map(|watch| (Role::Essential, watch)));
         watches.extend(others.into_iter().chain(services).map(|watch| (Role::Computing, watch)));
         watches.extend(KINDS.map(|kind| (Role::Source, stores.sources.of_kind(kind).health())));
-        let of_worker = [worker.csi_nodes.health(), worker.services.health(), worker.slices.health()];
+        let of_worker = [worker.csi_nodes.health(), stores.services.mirrors.health(), worker.slices.health()];
         watches.extend(of_worker.map(|watch| (Role::Worker, watch)));
         Self {
             watches,
             copies: &worker.copies,
+            services: &stores.services,
+            policies: &stores.network_policies,
+            settings: &stores.binding.settings,
             worker_health: &stores.health.worker,
             cache_health: &stores.health.caches,
             worker_healthy_since: Cell::new(Instant::now()),
@@ -104,7 +115,25 @@ impl Controller for CacheHealthController<'_> {
             is_synced: watch.is_synced(),
             failure: watch.failure(),
         };
-        let watches = self.watches.iter().copied().chain(copies).map(observe).collect();
+        let (services, policies) = (self.services, self.policies);
+        let (mirrors, translates) = (services.consent.is_given(), policies.consent.is_given());
+        let network = [
+            (mirrors, Role::Source, services.originals.health()),
+            (mirrors, Role::WorkerNetwork, services.slice_mirrors.health()),
+            (mirrors, Role::WorkerNetwork, services.variables.health()),
+            (
+                translates || self.settings.get().spec.require_network_policies,
+                Role::Source,
+                policies.originals.health(),
+            ),
+            (translates, Role::WorkerNetwork, policies.translations.health()),
+        ];
+        let network = network.into_iter().filter_map(|(is_needed, role, watch)| is_needed.then_some((role, watch)));
+        let (slices, peers) = (services.slices.parts(), policies.peers.parts());
+        let on_demand = slices.iter().map(|part| part.health()).chain(peers.iter().map(|part| part.health()));
+        // These come and go, so only a failure counts.
+        let on_demand = on_demand.filter(|watch| watch.failure().is_some()).map(|watch| (Role::Source, watch));
+        let watches = self.watches.iter().copied().chain(copies).chain(network).chain(on_demand).map(observe).collect();
         Snapshot { watches, worker_healthy_for: self.worker_healthy_since.get().elapsed() }
     }
 
@@ -112,11 +141,14 @@ impl Controller for CacheHealthController<'_> {
         let failing = snapshot.watches.iter().filter_map(|watch| {
             let (lasted, why) = watch.failure.as_ref()?;
             let (cluster, is_overdue) = match watch.role {
-                Role::Worker => ("worker", snapshot.worker_healthy_for.min(*lasted) >= WORKER_PATIENCE),
+                Role::Worker | Role::WorkerNetwork => {
+                    ("worker", snapshot.worker_healthy_for.min(*lasted) >= WORKER_PATIENCE)
+                }
                 _ => ("computing", *lasted >= COMPUTING_PATIENCE),
             };
             // A cache that was never filled keeps pods from starting at all.
-            let is_fatal = watch.role == Role::Essential || watch.role != Role::Source && !watch.is_synced;
+            let is_fatal = watch.role == Role::Essential
+                || matches!(watch.role, Role::Computing | Role::Worker) && !watch.is_synced;
             is_overdue.then_some((is_fatal, cluster, why))
         });
         match failing.min_by_key(|(is_fatal, ..)| !is_fatal) {
@@ -157,6 +189,7 @@ mod tests {
             (Worker, true, Some(90), 999, "closed"),
             (Worker, true, Some(600), 30, "healthy"),
             (Worker, false, Some(90), 90, "no heartbeats"),
+            (WorkerNetwork, false, Some(90), 90, "closed"),
         ] {
             let failure = failing.map(|seconds| (Duration::from_secs(seconds), "forbidden".to_owned()));
             let watches = vec![ObservedWatch { role, is_synced, failure }];

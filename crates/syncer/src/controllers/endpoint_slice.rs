@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use kubeocean_api::names::DNS_MIRROR;
 use kubeocean_runtime::{ApiError, Cache, Controller, Signal};
 use kubeocean_translate::{
     anchor::Anchor,
@@ -29,7 +30,7 @@ pub struct Snapshot {
 
 struct Service {
     mirrored: Mirrored,
-    /// The slices of the Service in the computing cluster.
+    /// The slices of the Service in the computing cluster, or the proxiers that answer in its place.
     originals: Vec<Arc<Targets>>,
     /// The address of its mirror in the worker, which the worker chart makes.
     cluster_ip: Option<String>,
@@ -69,16 +70,20 @@ impl Controller for EndpointSliceController<'_> {
     type Error = ApiError;
 
     async fn ready(&self) {
-        futures::join!(self.anchors.synced(), self.network.mirrors.synced(), self.slices.synced());
+        futures::join!(self.anchors.synced(), self.network.services.mirrors.synced(), self.slices.synced());
         for service in self.network.originals {
             service.slices.synced().await;
         }
+        self.network.proxiers.synced().await;
     }
 
     fn observe(&self, _: &Singleton, _: Timestamp) -> Snapshot {
         let services = self.network.originals.iter().map(|service| Service {
             mirrored: service.mirrored,
-            originals: service.slices.all(),
+            originals: match self.network.responders().filter(|_| service.mirrored.mirror == DNS_MIRROR) {
+                Some(responders) => vec![Arc::new(responders)],
+                None => service.slices.all(),
+            },
             cluster_ip: self.network.cluster_ip(service.mirrored.mirror),
             slice: self.slices.get(&self.slices.objects().key(service.mirrored.mirror)),
         });
@@ -100,7 +105,9 @@ impl Controller for EndpointSliceController<'_> {
                     let calls = calls("the Service's endpoints have changed in the computing cluster");
                     self.slices.write_through(calls.apply(name, manifest)).await.map(drop)
                 }
-                Action::Delete { name, uid } => self.slices.delete(&calls("unbinding"), name, uid).await,
+                Action::Delete { name, uid } => {
+                    self.slices.delete(&calls("leased pods no longer use it"), name, uid).await
+                }
             });
         }
         outcome
@@ -112,7 +119,8 @@ fn plan_slice(snapshot: &Snapshot, service: &Service) -> Option<Action> {
     if snapshot.worker == WorkerHealth::Unreachable {
         return None;
     }
-    if snapshot.settings.is_unbinding {
+    // Without a flat network, the addresses of the computing cluster may be anyone's in the worker.
+    if snapshot.settings.is_unbinding || snapshot.settings.spec.is_isolated() {
         let slice = service.slice.as_ref().filter(|slice| slice.held_by.is_none())?;
         return Some(Action::Delete { name, uid: slice.uid.clone() });
     }
@@ -121,7 +129,7 @@ fn plan_slice(snapshot: &Snapshot, service: &Service) -> Option<Action> {
     }
     let (anchor, cluster_ip) = (snapshot.anchor.as_ref()?, service.cluster_ip.as_ref()?);
     let wanted = mirrored.targets(service.originals.iter().map(|slice| &**slice), cluster_ip);
-    let is_outdated = service.slice.as_ref().is_none_or(|slice| slice.targets != wanted);
+    let is_outdated = service.slice.as_ref().is_none_or(|slice| slice.content != wanted);
     is_outdated.then(|| Action::Apply { name, manifest: mirrored.manifest(&wanted, cluster_ip, anchor) })
 }
 
@@ -151,8 +159,14 @@ mod tests {
                 mirrored: API,
                 originals: vec![Arc::new(targets("10.0.0.1"))],
                 cluster_ip: Some("10.96.0.9".to_owned()),
-                slice: present
-                    .map(|address| Arc::new(MirrorSlice { targets: targets(address), ..MirrorSlice::default() })),
+                slice: present.map(|address| {
+                    Arc::new(MirrorSlice {
+                        content: targets(address),
+                        name: String::new(),
+                        uid: String::new(),
+                        held_by: None,
+                    })
+                }),
             };
             let settings = Arc::new(Settings { has_finalizer, is_unbinding, ..fixtures::settings() });
             let (worker, anchor) = (WorkerHealth::Healthy, Some(fixtures::anchor()));

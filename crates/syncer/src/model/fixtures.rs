@@ -9,6 +9,7 @@ use kubeocean_leasing::state::ClosedSince;
 use kubeocean_translate::{
     anchor::{Anchor, Claim},
     copies, json,
+    network::NetworkTerms,
     node::{Vnode, WorkerNode},
     pod::{
         PackedPhysical, PackedVirtual, PhysicalPod, VirtualPod,
@@ -86,6 +87,11 @@ pub fn settings() -> Settings {
 pub fn anchor() -> Arc<Anchor> {
     let claim = Some(Claim { binding_name: "binding".to_owned(), binding_uid: BINDING_UID.to_owned() });
     Arc::new(Anchor { uid: "anchor-uid".to_owned(), namespace: "mount".to_owned(), claim, allows_storage: false })
+}
+
+/// The owner allows Services and NetworkPolicies.
+pub fn consent() -> Arc<NetworkTerms> {
+    Arc::new(NetworkTerms::read(&json!({ "data": { "services": "true", "networkPolicies": "true" } })))
 }
 
 pub fn policy(edit: Value) -> Arc<StoredPolicy> {

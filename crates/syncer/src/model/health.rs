@@ -1,6 +1,8 @@
 //! Whether the worker answers, whether the syncer's own watches work, and whether leased pods find their way back.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
+
+use kubeocean_translate::network::NetworkTerms;
 
 /// The time between two probes of the worker.
 pub const PROBE_INTERVAL: Duration = Duration::from_secs(10);
@@ -74,12 +76,13 @@ impl CacheHealth {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct NetworkProblems {
     /// The DNS Service, as `namespace/name`, while it has no ready endpoint.
     pub empty_dns: Option<String>,
     /// The `-intranet` Services whose load balancers have only host names.
     pub without_address: Vec<String>,
+    pub terms: Arc<NetworkTerms>,
 }
 
 #[cfg(test)]

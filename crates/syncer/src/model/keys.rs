@@ -43,6 +43,11 @@ key! {
     PodKey
 }
 
+key! {
+    /// The name of a namespace in the computing cluster.
+    NamespaceName
+}
+
 impl PodKey {
     pub fn of(pod: &PodId) -> Self {
         Self::new(pod.key())

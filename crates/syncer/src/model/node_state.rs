@@ -6,7 +6,7 @@ use kubeocean_translate::pod::{PodId, references::Reference};
 
 use super::{
     additions::Shape,
-    keys::{NodeName, PodKey},
+    keys::{NamespaceName, NodeName, PodKey},
 };
 
 /// The node controller's last decision about a node that has or needs a vnode.
@@ -50,6 +50,10 @@ pub enum WaitReason {
     Node(NodeName),
     /// The copy of this object is not ready.
     Copy(Reference),
+    /// Not all Services of this namespace are mirrored. That is what makes the syncer mirror them.
+    Services(NamespaceName),
+    /// A NetworkPolicy of this namespace is not translated.
+    NetworkPolicies(NamespaceName),
     /// The worker has yet to say what it adds to pods of this shape.
     Forecast(Shape),
     /// The worker has yet to answer this process's first create.

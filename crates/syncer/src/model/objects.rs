@@ -1,6 +1,6 @@
-//! What the caches keep of worker pods, the anchor, policies, CSINodes and EndpointSlices.
+//! What the caches keep of worker pods, the anchor, policies, proxiers, CSINodes and EndpointSlices.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kubeocean_api::{keys::label, policy::PolicyStatus};
@@ -9,10 +9,13 @@ use kubeocean_translate::{
     anchor::Anchor,
     endpoints::Targets,
     json,
+    network::NetworkTerms,
     node::host_ports::{self, HostPort},
     pod::{self, PackedPhysical, PhysicalPod, metadata::OwnersPrefixes},
 };
 use serde_json::Value;
+
+use super::services::Stored;
 
 /// The annotation of a CSINode that says which in-tree volume plugins its node has moved to CSI.
 pub const MIGRATED_PLUGINS: &str = "storage.alpha.kubernetes.io/migrated-plugins";
@@ -21,11 +24,16 @@ pub const MIGRATED_PLUGINS: &str = "storage.alpha.kubernetes.io/migrated-plugins
 pub struct StoredAnchor {
     pub anchor: Arc<Anchor>,
     pub held_back: Arc<OwnersPrefixes>,
+    pub network: Arc<NetworkTerms>,
 }
 
 impl StoredAnchor {
     pub fn read(metadata: &ObjectMeta, body: &Value) -> Option<Self> {
-        Some(Self { anchor: Arc::new(Anchor::read(metadata, body)?), held_back: Arc::new(OwnersPrefixes::read(body)) })
+        Some(Self {
+            anchor: Arc::new(Anchor::read(metadata, body)?),
+            held_back: Arc::new(OwnersPrefixes::read(body)),
+            network: Arc::new(NetworkTerms::read(body)),
+        })
     }
 }
 
@@ -139,23 +147,29 @@ impl CsiNode {
     }
 }
 
-/// One of our EndpointSlices in the worker.
-#[derive(Debug, Default, PartialEq)]
-pub struct MirrorSlice {
-    pub name: String,
-    pub uid: String,
-    pub targets: Targets,
-    /// Present once it has been deleted: the finalizers that keep it from going.
-    pub held_by: Option<Vec<String>>,
+/// One of the binding's proxiers that has an address.
+#[derive(Debug, PartialEq)]
+pub struct ProxierPod {
+    /// The primary one comes first.
+    pub addresses: Vec<IpAddr>,
+    pub is_ready: bool,
+    pub is_deleting: bool,
+    /// False for a pod from an older chart.
+    pub serves_dns: bool,
 }
 
-impl MirrorSlice {
-    pub fn read(metadata: ObjectMeta, body: &Value) -> Option<Self> {
-        Some(Self {
-            name: metadata.name?,
-            uid: metadata.uid?,
-            targets: Targets::read(body),
-            held_by: metadata.deletion_timestamp.map(|_| metadata.finalizers.unwrap_or_default()),
+impl ProxierPod {
+    pub fn read(metadata: &ObjectMeta, body: &Value) -> Option<Self> {
+        let (status, is_deleting) = (&body["status"], metadata.deletion_timestamp.is_some());
+        let addresses = pod::addresses(status, "podIP");
+        (!addresses.is_empty() && !pod::is_finished(status)).then(|| Self {
+            addresses,
+            is_ready: !is_deleting && json::find(&status["conditions"], "type", "Ready")["status"] == "True",
+            is_deleting,
+            serves_dns: !json::find(&body["spec"]["containers"][0]["ports"], "name", "dns").is_null(),
         })
     }
 }
+
+/// Our EndpointSlice of one of the worker chart's two Services.
+pub type MirrorSlice = Stored<Targets>;

@@ -22,7 +22,7 @@ use serde_json::Value;
 use super::network::OriginalService;
 use crate::model::{
     keys::{NodeName, PodKey, VnodeName},
-    objects::CsiNode,
+    objects::{CsiNode, ProxierPod},
     settings::Identity,
 };
 
@@ -33,8 +33,7 @@ pub struct Computing {
     pub unbound_daemons: UnboundDaemons,
     pub namespaces: Cache<Labels>,
     pub csi_nodes: Cache<CsiNode>,
-    /// The addresses of the binding's ready proxiers.
-    pub proxiers: Cache<String>,
+    pub proxiers: Cache<ProxierPod>,
     pub services: [OriginalService; 2],
     // These kinds are written and never read.
     pub leases: Objects,
@@ -83,8 +82,10 @@ impl Computing {
             csi_nodes: Cache::new(Objects::of::<CSINode>(client), move |node| {
                 node.metadata.name.as_ref()?.starts_with(&prefix).then(|| CsiNode::read(node.metadata, node.data))?
             }),
-            proxiers: Cache::new(Objects::of::<Pod>(client).within(&identity.own_namespace), ready_address)
-                .with_labels(&proxiers),
+            proxiers: Cache::new(Objects::of::<Pod>(client).within(&identity.own_namespace), |pod| {
+                ProxierPod::read(&pod.metadata, &pod.data)
+            })
+            .with_labels(&proxiers),
             services: [OriginalService::new(client, API, API), OriginalService::new(client, dns, DNS)],
             leases: Objects::of::<Lease>(client).within("kube-node-lease"),
             service_accounts: Objects::of::<ServiceAccount>(client),
@@ -207,13 +208,4 @@ fn unbound_daemons(client: &Client, prefix: &str) -> UnboundDaemons {
     };
     let cache = Cache::new(Objects::of::<Pod>(client), read).with_labels(guard::DAEMON_LABEL);
     cache.with_fields("spec.nodeName=").mentioning(prefix).typed(|pod| vec![VnodeName::new(&pod.vnode)])
-}
-
-fn ready_address(pod: Object) -> Option<String> {
-    let status = &pod.data["status"];
-    let is_ready = json::find(&status["conditions"], "type", "Ready")["status"] == "True";
-    if !is_ready || pod.metadata.deletion_timestamp.is_some() {
-        return None;
-    }
-    status["podIP"].as_str().map(str::to_owned)
 }

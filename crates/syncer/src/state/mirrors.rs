@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::join;
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolume, PersistentVolumeClaim, Secret};
 use kube::Client;
 use kubeocean_api::keys::label;
@@ -12,8 +11,8 @@ use kubeocean_translate::{
     json,
     pod::references::{Kind, Reference},
 };
-use tokio::sync::watch;
 
+use super::consent::Consent;
 use crate::model::{
     keys::PodKey,
     mirrored::{Mirror, MirroredObject, Readiness, SourceState, Write},
@@ -77,15 +76,11 @@ pub struct Copies {
     /// Claims and volumes are watched only with the owner's consent, without which we may not even list them.
     pub claims: CopyCache,
     pub volumes: CopyCache,
-    storage_consent: watch::Sender<bool>,
+    storage_consent: Consent,
 }
 
 impl Copies {
     pub fn new(client: &Client, binding_uid: &str, mount_namespace: &str, anchors: &Cache<StoredAnchor>) -> Self {
-        let storage_consent = watch::Sender::new(false);
-        let consent = storage_consent.clone();
-        // Without an anchor the consent stays as it was, so that volumes' copies can still be removed.
-        anchors.subscribe(move |_, new| _ = new.map(|new| consent.send_replace(new.anchor.allows_storage)));
         let mounted = |objects: Objects, kind| CopyCache::new(objects.within(mount_namespace), kind, binding_uid, "");
         let ours = format!("{}={binding_uid}", label::BINDING_UID);
         Self {
@@ -93,22 +88,18 @@ impl Copies {
             secrets: mounted(Objects::of::<Secret>(client), Kind::Secret),
             claims: mounted(Objects::of::<PersistentVolumeClaim>(client), Kind::Claim),
             volumes: CopyCache::new(Objects::of::<PersistentVolume>(client), Kind::Claim, binding_uid, &ours),
-            storage_consent,
+            storage_consent: Consent::following(anchors, |stored| stored.anchor.allows_storage),
         }
     }
 
     pub async fn watch(&self) {
-        together!(self.config_maps.cache.watch(), self.secrets.cache.watch(), self.watch_storage()).await;
-    }
-
-    async fn watch_storage(&self) {
-        let mut consent = self.storage_consent.subscribe();
-        while consent.wait_for(|allowed| *allowed).await.is_ok() {
-            tokio::select! {
-                _ = async { join!(self.claims.cache.watch(), self.volumes.cache.watch()) } => {}
-                _ = consent.wait_for(|allowed| !allowed) => {}
-            }
-        }
+        let storage = async || together!(self.claims.cache.watch(), self.volumes.cache.watch()).await;
+        together!(
+            self.config_maps.cache.watch(),
+            self.secrets.cache.watch(),
+            self.storage_consent.while_given(storage)
+        )
+        .await;
     }
 
     pub fn all(&self) -> [&CopyCache; 4] {
@@ -129,7 +120,7 @@ impl Copies {
     }
 
     pub fn allows_storage(&self) -> bool {
-        *self.storage_consent.borrow()
+        self.storage_consent.is_given()
     }
 
     /// Whether every cache that is being watched has been filled.

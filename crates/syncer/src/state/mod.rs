@@ -3,6 +3,7 @@
 pub mod binding;
 pub mod capacity;
 pub mod computing;
+pub mod consent;
 pub mod deleted;
 pub mod hand_over;
 pub mod health;
@@ -10,6 +11,8 @@ pub mod lending;
 pub mod mirrors;
 pub mod namespace_rules;
 pub mod network;
+pub mod network_policies;
+pub mod services;
 mod stores;
 pub mod worker;
 

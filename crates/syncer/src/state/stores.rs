@@ -1,5 +1,7 @@
 //! All stores of one binding.
 
+use std::sync::Arc;
+
 use kube::Client;
 use kubeocean_runtime::{Binding, events::Recorder, together};
 use kubeocean_translate::endpoints::Mirrored;
@@ -8,12 +10,15 @@ use super::{
     binding::BindingStore,
     capacity::Capacity,
     computing::Computing,
+    consent::{TermsStore, network_terms},
     deleted::Deleted,
     hand_over::HandOver,
     health::Health,
     lending::LendingView,
     mirrors::{MirrorView, Sources},
     network::NetworkView,
+    network_policies::NetworkPolicies,
+    services::Services,
     worker::Worker,
 };
 use crate::model::settings::Identity;
@@ -24,6 +29,9 @@ pub struct Stores {
     pub computing: Computing,
     pub worker: Worker,
     pub sources: Sources,
+    pub terms: Arc<TermsStore>,
+    pub services: Services,
+    pub network_policies: NetworkPolicies,
     pub health: Health,
     pub capacity: Capacity,
     pub deleted: Deleted,
@@ -40,8 +48,13 @@ impl Stores {
         dns: Mirrored,
     ) -> Self {
         let computing = Computing::new(computing_client, &identity, dns);
-        let worker = Worker::new(worker_client, &identity, binding.0.spec.mount_namespace());
+        let (clients, mount_namespace) = ([computing_client, worker_client], binding.0.spec.mount_namespace());
+        let worker = Worker::new(worker_client, &identity, mount_namespace);
+        let anchors = &worker.lending.anchor;
         Self {
+            terms: network_terms(anchors),
+            services: Services::new(clients, &identity, mount_namespace, anchors),
+            network_policies: NetworkPolicies::new(clients, &identity.binding_uid, mount_namespace, anchors),
             deleted: Deleted::recording(&computing, &worker),
             binding: BindingStore::new(computing_client, binding, identity),
             sources: Sources::new(computing_client),
@@ -56,7 +69,15 @@ impl Stores {
 
     /// Keeps every cache current. Never returns.
     pub async fn watch(&self) {
-        together!(self.binding.cache.watch(), self.computing.watch(), self.worker.watch(), self.sources.watch()).await;
+        together!(
+            self.binding.cache.watch(),
+            self.computing.watch(),
+            self.worker.watch(),
+            self.sources.watch(),
+            self.services.watch(),
+            self.network_policies.watch()
+        )
+        .await;
     }
 
     pub fn lending(&self) -> LendingView<'_> {
@@ -76,6 +97,12 @@ impl Stores {
     }
 
     pub fn network(&self) -> NetworkView<'_> {
-        NetworkView { originals: &self.computing.services, mirrors: &self.worker.services }
+        NetworkView {
+            originals: &self.computing.services,
+            proxiers: &self.computing.proxiers,
+            services: &self.services,
+            terms: &self.terms,
+            settings: &self.binding.settings,
+        }
     }
 }

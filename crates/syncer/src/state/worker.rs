@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::join;
 use k8s_openapi::api::{
-    core::v1::{ConfigMap, Event, Node, Pod, Service},
+    core::v1::{ConfigMap, Event, Node, Pod},
     discovery::v1::EndpointSlice,
     storage::v1::CSINode,
 };
@@ -13,13 +13,14 @@ use kubeocean_api::{ResourceLeasingPolicy, keys::label, names::ANCHOR};
 use kubeocean_runtime::{ApiError, Cache, Object, Objects, cache::WatchHealth, objects::with_grace, together};
 use kubeocean_translate::{
     anchor::Anchor,
+    endpoints::Targets,
     node::WorkerNode,
     pod::{PackedPhysical, PodId},
 };
 
 use super::{mirrors::Copies, namespace_rules::NamespaceRules};
 use crate::model::{
-    keys::{NodeName, PodKey},
+    keys::{NamespaceName, NodeName, PodKey},
     lending::Deletion,
     objects::{CsiNode, MirrorSlice, StoredAnchor, StoredPolicy, WorkerPod},
     settings::Identity,
@@ -47,8 +48,7 @@ pub struct Worker {
     pub copies: Copies,
     pub rules: NamespaceRules,
     pub csi_nodes: Cache<CsiNode, NodeName>,
-    /// The cluster IPs of the mount namespace's Services.
-    pub services: Cache<String>,
+    /// Our slices of the worker chart's two Services.
     pub slices: Cache<MirrorSlice>,
     pub events: Objects,
 }
@@ -71,11 +71,13 @@ pub struct WorkerPods {
 pub enum WorkerPodIndex {
     Node(NodeName),
     VirtualPod(PodKey),
+    /// Finds the unfinished physical pods of a namespace's virtual pods.
+    Namespace(NamespaceName),
 }
 
 impl Worker {
     pub fn new(client: &Client, identity: &Identity, mount_namespace: &str) -> Self {
-        let ours = format!("{}={}", label::BINDING_UID, identity.binding_uid);
+        let ours = format!("{}={},!{}", label::BINDING_UID, identity.binding_uid, label::VIRTUAL_NAMESPACE);
         let nodes = Objects::of::<Node>(client).without(WorkerNode::UNREAD);
         let lending = LendingCaches {
             nodes: Cache::new(nodes, |node| WorkerNode::read(node.metadata, &node.data)).typed(|_| Vec::new()),
@@ -93,11 +95,8 @@ impl Worker {
             rules: NamespaceRules::new(client, mount_namespace),
             csi_nodes: Cache::new(Objects::of::<CSINode>(client), |node| CsiNode::read(node.metadata, node.data))
                 .typed(|_| Vec::new()),
-            services: Cache::new(Objects::of::<Service>(client).within(mount_namespace), |service| {
-                service.data["spec"]["clusterIP"].as_str().map(str::to_owned)
-            }),
             slices: Cache::new(Objects::of::<EndpointSlice>(client).within(mount_namespace), |slice| {
-                MirrorSlice::read(slice.metadata, &slice.data)
+                MirrorSlice::new(slice.metadata, Targets::read(&slice.data))
             })
             .with_labels(&ours),
             events: Objects::of::<Event>(client).within(mount_namespace),
@@ -115,7 +114,6 @@ impl Worker {
             self.copies.watch(),
             self.rules.watch(),
             self.csi_nodes.watch(),
-            self.services.watch(),
             self.slices.watch(),
         )
         .await;
@@ -158,7 +156,10 @@ impl WorkerPods {
         let read = move |pod: Object| WorkerPod::read(&pod.metadata, &pod.data, &uid, &namespace);
         let index = |pod: &WorkerPod| {
             let virtual_pod = pod.leased().map(|physical| WorkerPodIndex::VirtualPod(PodKey::of(&physical.of)));
-            virtual_pod.into_iter().chain([WorkerPodIndex::Node(NodeName::new(pod.node()))]).collect()
+            let unfinished = pod.leased().filter(|physical| !physical.is_finished());
+            let namespace =
+                unfinished.map(|physical| WorkerPodIndex::Namespace(NamespaceName::new(&physical.of.namespace)));
+            virtual_pod.into_iter().chain(namespace).chain([WorkerPodIndex::Node(NodeName::new(pod.node()))]).collect()
         };
         Self { mounted: objects.within(mount_namespace), cache: Cache::new(objects, read).typed(index) }
     }
@@ -175,6 +176,16 @@ impl WorkerPods {
 
     pub fn of_pod(&self, pod: &PodId) -> Option<Arc<PackedPhysical>> {
         self.of_key(&PodKey::of(pod)).into_iter().find(|physical| physical.of == *pod)
+    }
+
+    /// The unfinished ones.
+    pub fn of_namespace(&self, namespace: &NamespaceName) -> Vec<Arc<PackedPhysical>> {
+        let pods = self.cache.find(&WorkerPodIndex::Namespace(namespace.clone()));
+        pods.iter().filter_map(|pod| pod.leased().cloned()).collect()
+    }
+
+    pub fn any_unfinished_of(&self, namespace: &NamespaceName) -> bool {
+        self.cache.any(&WorkerPodIndex::Namespace(namespace.clone()), |_| true)
     }
 
     pub fn by_name(&self, name: &str) -> Option<Arc<PackedPhysical>> {

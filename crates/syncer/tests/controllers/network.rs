@@ -1,4 +1,4 @@
-//! The way from leased pods to the computing cluster's DNS, and what the binding says when there is none.
+//! The way from leased pods to DNS, on a flat network and without one, and what the binding says when there is none.
 
 use crate::prelude::*;
 
@@ -41,4 +41,20 @@ async fn an_intranet_service_with_only_a_host_name_is_named_and_not_used() {
     world.until("the condition is true", || usable()["status"] == "True").await;
     world.run_pod("after", json!({})).await;
     assert_eq!(name_server("after"), "192.0.2.53");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_isolated_binding_gives_pods_the_owners_resolver_and_reports_no_address() {
+    let world = World::new().await;
+    assert_eq!(world.run_pod("flat", json!({})).await["status"]["podIP"], "10.0.0.1");
+    world.computing.patch(BINDINGS, BINDING, yaml("spec: {network: Isolated}"));
+    world.until("the condition is false", || condition(&world, "DNSMirrored")["reason"] == "NoResolver").await;
+    world.run_pod("deaf", json!({})).await;
+    assert_contains(&world.events("deaf", "NoResolver"), "resolves no names");
+
+    world.worker.patch("configmaps", ANCHOR, yaml("data: {resolvers: 192.0.2.53}"));
+    world.until("the condition is true", || condition(&world, "DNSMirrored")["status"] == "True").await;
+    assert_eq!(world.run_pod("app", json!({})).await["status"]["podIP"], Value::Null);
+    assert_eq!(world.physical("app")["spec"]["dnsConfig"], yaml("nameservers: [192.0.2.53]"));
+    assert_eq!(world.pod("flat")["status"]["podIP"], Value::Null);
 }

@@ -9,7 +9,10 @@ use kubeocean_api::{
 use serde_json::Value;
 
 use super::{Refusal, VirtualPod, injectors};
-use crate::{Labels, json, names::label_value};
+use crate::{
+    Labels, json,
+    names::{hash, label_value},
+};
 
 /// What an API server allows for the keys and values of all of an object's annotations.
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
@@ -60,9 +63,12 @@ pub(super) fn is_bookkeeping(key: &str) -> bool {
     has_prefix(key, &BOOKKEEPING_PREFIXES)
 }
 
+fn would_drive(key: &str, value: &str) -> bool {
+    has_prefix(key, &HELD_BACK) || injectors::may_opt_in(key, value)
+}
+
 fn is_held_back(key: &str, value: &str) -> bool {
-    let would_drive = has_prefix(key, &HELD_BACK) || injectors::may_opt_in(key, value);
-    would_drive && !is_bookkeeping(key) && !injectors::is_opt_out(key, value)
+    would_drive(key, value) && !is_bookkeeping(key) && !injectors::is_opt_out(key, value)
 }
 
 fn forwarded(map: &Labels) -> Labels {
@@ -89,6 +95,17 @@ impl OwnersPrefixes {
     /// Our own keys are never covered: they say whose the pod is, and feed the downward API.
     pub(super) fn covers(&self, key: &str) -> bool {
         !key.starts_with(PREFIX) && self.0.iter().any(|prefix| key.starts_with(prefix))
+    }
+}
+
+/// The label by which selectors find the physical pods whose virtual pods have this one. That is another label if this
+/// one is held back with any value.
+pub(crate) fn selectable_key(key: &str, listed: &OwnersPrefixes) -> String {
+    let may_be_held_back = ["true", "false"].iter().any(|value| would_drive(key, value));
+    if may_be_held_back || is_bookkeeping(key) || listed.covers(key) {
+        format!("{}{}", label::ALIAS_PREFIX, hash(key))
+    } else {
+        key.to_owned()
     }
 }
 

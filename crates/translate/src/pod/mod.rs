@@ -7,6 +7,7 @@ mod downward;
 pub mod events;
 mod hostname;
 mod injectors;
+pub mod isolated;
 pub mod lifecycle;
 pub mod metadata;
 pub mod network;
@@ -22,7 +23,7 @@ mod views;
 
 pub use notices::pod_identity_agent_in;
 pub use packed::{PackedPhysical, PackedVirtual, Phase};
-pub use views::{PhysicalPod, PodId, VirtualPod, is_finished};
+pub use views::{PhysicalPod, PodId, VirtualPod, addresses, is_finished};
 
 const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 

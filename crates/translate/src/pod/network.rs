@@ -6,7 +6,7 @@ use super::{CONTAINER_LISTS, VirtualPod, variables};
 use crate::json;
 
 const API_NAME: &str = "kubernetes.default.svc";
-const MAX_NAME_SERVERS: usize = 3;
+pub(super) const MAX_NAME_SERVERS: usize = 3;
 const MAX_SEARCH_DOMAINS: usize = 32;
 /// For all search domains, with a space between each two.
 const MAX_SEARCH_BYTES: usize = 2048;
@@ -22,25 +22,36 @@ pub struct Routes {
 }
 
 pub(super) fn redirect(pod: &VirtualPod, spec: &mut Value, routes: &Routes, cluster_domain: &str) {
-    let names = api_names(pod, cluster_domain);
-    let alias = (!names.is_empty()).then(|| json!({ "ip": routes.api_address, "hostnames": names }));
-    let aliases: Value = json::items(&spec["hostAliases"]).cloned().chain(alias).collect();
-    json::set(spec, "hostAliases", aliases);
-
-    let name = names.first().map_or(API_NAME, String::as_str);
-    let host = if routes.api_address_is_certified { &routes.api_address } else { name };
-    for list in CONTAINER_LISTS {
-        json::items_mut(spec, list).for_each(|container| variables::add(container, host, routes.api_port));
-    }
-    json::set(spec, "enableServiceLinks", false);
-
-    let uses_cluster_dns = match pod.spec["dnsPolicy"].as_str().unwrap_or("ClusterFirst") {
-        "ClusterFirst" => pod.spec["hostNetwork"] != true,
-        policy => policy == "ClusterFirstWithHostNet",
-    };
-    if uses_cluster_dns {
+    let name = add_api_alias(pod, spec, &routes.api_address, cluster_domain);
+    let host = if routes.api_address_is_certified { &routes.api_address } else { &name };
+    set_api_variables(spec, Some((host, routes.api_port)));
+    if uses_cluster_dns(pod) {
         json::set(spec, "dnsPolicy", "None");
         json::set(spec, "dnsConfig", dns_config(pod, &routes.dns_address, cluster_domain));
+    }
+}
+
+/// Makes the API server's names lead to an address, and returns one of them.
+pub(super) fn add_api_alias(pod: &VirtualPod, spec: &mut Value, address: &str, cluster_domain: &str) -> String {
+    let names = api_names(pod, cluster_domain);
+    let alias = (!names.is_empty()).then(|| json!({ "ip": address, "hostnames": names }));
+    let aliases: Value = json::items(&spec["hostAliases"]).cloned().chain(alias).collect();
+    json::set(spec, "hostAliases", aliases);
+    names.into_iter().next().unwrap_or_else(|| API_NAME.to_owned())
+}
+
+/// Replaces the variables of the worker's kubelet with those for this host and port.
+pub(super) fn set_api_variables(spec: &mut Value, server: Option<(&str, u64)>) {
+    for list in CONTAINER_LISTS {
+        json::items_mut(spec, list).for_each(|container| variables::add(container, server));
+    }
+    json::set(spec, "enableServiceLinks", false);
+}
+
+pub(super) fn uses_cluster_dns(pod: &VirtualPod) -> bool {
+    match pod.spec["dnsPolicy"].as_str().unwrap_or("ClusterFirst") {
+        "ClusterFirst" => pod.spec["hostNetwork"] != true,
+        policy => policy == "ClusterFirstWithHostNet",
     }
 }
 

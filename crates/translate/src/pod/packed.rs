@@ -1,5 +1,7 @@
 //! Pods as a cache holds them: a few facts, and the rest [`Compact`].
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use jiff::{SignedDuration, Timestamp};
 use kubeocean_leasing::Resources;
 
@@ -28,6 +30,8 @@ pub struct PackedVirtual {
     /// Whether it has the annotation with which a DaemonSet's pod runs on a vnode.
     pub opts_in: bool,
     pub waits_to_grow: bool,
+    /// Tells whether the labels of two versions differ, without unpacking them.
+    pub labels_hash: u64,
     /// What the computing cluster's scheduler counts for it.
     pub requests: Resources,
     pub created: Timestamp,
@@ -75,6 +79,7 @@ impl PackedVirtual {
             is_stand_in: pod.is_stand_in(),
             is_daemon: pod.is_daemon(),
             opts_in: lifecycle::opts_in(&pod),
+            labels_hash: BuildHasherDefault::<DefaultHasher>::default().hash_one(&pod.labels),
             requests: pod.requests(),
             waits_to_grow: !json::find(&pod.status["conditions"], "type", RESIZE_PENDING).is_null(),
             rest: Compact::of((

@@ -5,13 +5,19 @@ use kubeocean_api::keys::annotation;
 use serde_json::{Value, json};
 
 use super::{
-    Refusal, VirtualPod, bounds, downward, hostname,
+    CONTAINER_LISTS, Refusal, VirtualPod, bounds, downward, hostname,
+    isolated::{self, IsolatedRoutes},
     metadata::{self, OwnersPrefixes},
     network::{self, Routes},
     references, tokens,
     update::Record,
 };
-use crate::{Labels, anchor::Anchor, json};
+use crate::{
+    Labels,
+    anchor::Anchor,
+    json,
+    network::{NetworkTerms, service_variables},
+};
 
 /// Fields that refer to the computing cluster, that its admission filled in, or that the syncer serves itself.
 const DROPPED_FIELDS: [&str; 17] = [
@@ -66,12 +72,37 @@ impl Translated {
         routes: &Routes,
         cluster_domain: &str,
     ) -> Result<Self, Refusal> {
+        Self::build(pod, node, allows_storage, cluster_domain, |spec| {
+            network::redirect(pod, spec, routes, cluster_domain)
+        })
+    }
+
+    /// The same, for a binding without a flat network.
+    pub fn isolated(
+        pod: &VirtualPod,
+        node: &str,
+        allows_storage: bool,
+        routes: &IsolatedRoutes,
+        cluster_domain: &str,
+    ) -> Result<Self, Refusal> {
+        Self::build(pod, node, allows_storage, cluster_domain, |spec| {
+            isolated::redirect(pod, spec, routes, cluster_domain)
+        })
+    }
+
+    fn build(
+        pod: &VirtualPod,
+        node: &str,
+        allows_storage: bool,
+        cluster_domain: &str,
+        redirect_network: impl FnOnce(&mut Value),
+    ) -> Result<Self, Refusal> {
         let naming = hostname::choose(pod, cluster_domain);
         let mut spec = pod.spec.clone();
         references::rename(&pod.id, &mut spec, allows_storage)?;
         // Tokens are redirected after the renaming, or their Secrets would be renamed too.
         tokens::redirect(pod, &mut spec);
-        network::redirect(pod, &mut spec, routes, cluster_domain);
+        redirect_network(&mut spec);
         let mut annotations = metadata::annotations(pod, node);
         annotations.extend(downward::redirect(pod, &mut spec));
 
@@ -90,6 +121,28 @@ impl Translated {
     pub fn without(mut self, listed: &OwnersPrefixes) -> Self {
         [&mut self.labels, &mut self.annotations].into_iter().for_each(|map| map.retain(|key, _| !listed.covers(key)));
         self.held_back.retain(|key| !listed.covers(key));
+        self
+    }
+
+    /// Adds the labels by which mirrored Services and translated NetworkPolicies select the pod.
+    pub fn selectable(mut self, pod: &VirtualPod, terms: &NetworkTerms, isolation: Labels) -> Self {
+        for (key, value) in &pod.labels {
+            self.labels.insert(metadata::selectable_key(key, &terms.held_back), value.clone());
+        }
+        self.labels.extend(isolation);
+        self
+    }
+
+    /// Gives each container the variables of its namespace's Services. Its own sources come later, and so win.
+    pub fn with_service_variables(mut self, pod: &VirtualPod) -> Self {
+        let name = service_variables::config_map_name(&pod.id.namespace);
+        for list in CONTAINER_LISTS {
+            for container in json::items_mut(&mut self.spec, list) {
+                let ours = json!({ "configMapRef": { "name": name, "optional": true } });
+                let sources: Value = [ours].into_iter().chain(json::items(&container["envFrom"]).cloned()).collect();
+                json::set(container, "envFrom", sources);
+            }
+        }
         self
     }
 

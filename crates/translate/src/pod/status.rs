@@ -119,6 +119,12 @@ impl<'a> Status<'a> {
         }
     }
 
+    /// Leaves out the worker's addresses, which on a network that is not flat may be someone else's here.
+    pub fn without_addresses(mut self) -> Self {
+        ["hostIP", "hostIPs", "podIP", "podIPs"].iter().for_each(|field| _ = json::take(&mut self.next, field));
+        self
+    }
+
     /// Says why a pod that has not started is waiting.
     pub fn waiting(mut self, message: &str) -> Self {
         json::set(&mut self.next, "message", message);

@@ -29,10 +29,12 @@ pub fn keys_in(object: &Value) -> Vec<String> {
     keys.filter(|key| NAMES.iter().any(|name| name.ends_with(*key))).cloned().collect()
 }
 
-pub(super) fn add(container: &mut Value, host: &str, port: u64) {
+/// Without a server they are empty, which tells clients that they run in no cluster.
+pub(super) fn add(container: &mut Value, server: Option<(&str, u64)>) {
+    let (host, port) = server.unwrap_or_default();
     let url = if host.contains(':') { format!("tcp://[{host}]:{port}") } else { format!("tcp://{host}:{port}") };
     let port = port.to_string();
-    let values = [host, &port, &port, &url, &url, host, &port, "tcp"];
+    let values = if server.is_some() { [host, &port, &port, &url, &url, host, &port, "tcp"] } else { [""; 8] };
     // Ours come first, so that the user's variables can both refer to them and replace them.
     let own = json::take(container, "env");
     let needed = NAMES.into_iter().zip(values).filter(|(name, _)| is_needed(&own, name));

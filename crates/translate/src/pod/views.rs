@@ -1,5 +1,7 @@
 //! What we keep of a virtual and of a physical pod.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use k8s_openapi::{
     api::core::v1::ObjectReference,
@@ -124,6 +126,11 @@ impl VirtualPod {
 
     pub fn is_daemon(&self) -> bool {
         self.owner().is_some_and(|owner| owner.kind == "DaemonSet")
+    }
+
+    /// Whether its containers get the variables of its namespace's Services.
+    pub fn has_service_links(&self) -> bool {
+        self.spec["enableServiceLinks"] != false
     }
 
     /// When it was bound to its vnode.
@@ -256,6 +263,12 @@ fn deletion_grace(metadata: &ObjectMeta) -> Option<i64> {
 
 pub fn is_finished(status: &Value) -> bool {
     status["phase"] == "Succeeded" || status["phase"] == "Failed"
+}
+
+/// The addresses in a status under `podIP` or `hostIP`, of every family.
+pub fn addresses(status: &Value, field: &str) -> Vec<IpAddr> {
+    let others = json::items(&status[format!("{field}s")]).map(|entry| &entry["ip"]).filter(|ip| **ip != status[field]);
+    [&status[field]].into_iter().chain(others).filter_map(|address| address.as_str()?.parse().ok()).collect()
 }
 
 pub(super) fn has_started(status: &Value) -> bool {

@@ -1,27 +1,8 @@
 //! The real metrics-server, and what reads it: `kubectl top` and a HorizontalPodAutoscaler.
 
+use kubeocean_e2e::metrics_server::MetricsServer;
+
 use crate::prelude::*;
-
-const MANIFEST: &str = "e2e/suite/metrics-server.yaml";
-
-/// Removed when dropped: while an API that extends the cluster is down, no namespace can be deleted.
-struct MetricsServer;
-
-impl MetricsServer {
-    fn install() -> Self {
-        Program::new("bash e2e/suite/load-metrics-server.sh").succeeds();
-        let installed = Self;
-        COMPUTING.kubectl(&format!("apply -f {MANIFEST}")).succeeds();
-        COMPUTING.until("apiservices", "v1beta1.metrics.k8s.io", |service| service.is("Available"));
-        installed
-    }
-}
-
-impl Drop for MetricsServer {
-    fn drop(&mut self) {
-        let _ = COMPUTING.kubectl(&format!("delete -f {MANIFEST}")).attempt();
-    }
-}
 
 /// The words of each line that `kubectl top` prints, or none while it has no figures.
 fn top(team: &Namespace, arguments: &str) -> Vec<Vec<String>> {
@@ -37,7 +18,7 @@ fn amount(word: &str, unit: &str) -> u32 {
 #[ignore = "long"]
 fn top_shows_vnodes_and_their_pods_and_an_autoscaler_follows_the_load() {
     let _turn = turns::own_all();
-    let (_server, team) = (MetricsServer::install(), Namespace::new());
+    let (_server, team) = (MetricsServer::install(&COMPUTING), Namespace::new());
     // It holds 8 MiB, and until told to rest it uses its whole limit, which is five times its request.
     let work = format!("head -c 8388608 /dev/zero > /dev/shm/held; until [ -e /tmp/rest ]; do :; done; {IDLE}");
     let resources = yaml("{requests: {cpu: 20m}, limits: {cpu: 100m}}");

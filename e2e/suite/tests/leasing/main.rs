@@ -27,7 +27,7 @@ mod prelude {
         namespace::{IDLE, IMAGE, template},
         nodes::*,
         prelude::*,
-        wait,
+        wait, web,
     };
 
     pub(crate) use crate::turns;

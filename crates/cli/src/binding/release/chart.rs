@@ -55,9 +55,13 @@ impl Chart {
 
     /// What `helm template` gives for these values. It needs no Helm, because `hack/generate.sh` has rendered the
     /// defaults.
-    pub fn render_defaults(self, SimpleValues { image, dns_service }: &SimpleValues) -> anyhow::Result<Manifest> {
+    pub fn render_defaults(
+        self,
+        SimpleValues { image, dns_service, has_consent }: &SimpleValues,
+    ) -> anyhow::Result<Manifest> {
         let rendered = match self {
             Self::Computing => include_str!("../../../manifests/kubeocean.yaml"),
+            Self::Worker if *has_consent => include_str!("../../../manifests/kubeocean-worker-consent.yaml"),
             Self::Worker => include_str!("../../../manifests/kubeocean-worker.yaml"),
         };
         let crd = self.file("templates/crd.yaml")?;
@@ -94,16 +98,13 @@ impl Chart {
     }
 }
 
-/// Moves the syncer's role for the DNS Service to that Service's namespace, and gives the syncer its flag.
+/// Gives the syncer its flag.
 fn with_dns_service(rendered: String, service: &DnsService) -> String {
     const ARGUMENTS: &str = r#"args: ["syncer","#;
     if *service == DnsService::default() {
         return rendered;
     }
-    let role = |service: &DnsService| format!("name: \"kubeocean-syncer-dns\"\n  namespace: \"{}\"", service.namespace);
-    rendered
-        .replace(&role(&DnsService::default()), &role(service))
-        .replace(ARGUMENTS, &format!("{ARGUMENTS}\"{}{service}\",", dns_service::FLAG))
+    rendered.replace(ARGUMENTS, &format!("{ARGUMENTS}\"{}{service}\",", dns_service::FLAG))
 }
 
 /// The chart's annotation `kubeocean.io/templates-hash`. It covers the image, so it changes with it.
@@ -132,12 +133,12 @@ mod tests {
     }
 
     #[test]
-    fn admission_policies_are_left_out_before_kubernetes_1_30() {
+    fn admission_policies_are_left_out_where_kubernetes_is_too_old() {
         let count = |version| {
             let manifest = Chart::Worker.render_defaults(&SimpleValues::default()).unwrap().for_kubernetes(version);
             manifest.objects().filter(|object| object["apiVersion"] == "admissionregistration.k8s.io/v1").count()
         };
-        assert_eq!(["v1.29.4", "v1.29.15-eks-1", "v1.30.0", "v1.34.3+k3s1"].map(count), [0, 0, 2, 2]);
+        assert_eq!(["v1.29.4", "v1.29.15-eks-1", "v1.30.0", "v1.31.0", "v1.34.3+k3s1"].map(count), [0, 0, 2, 4, 4]);
     }
 
     #[test]
@@ -153,12 +154,9 @@ mod tests {
     }
 
     #[test]
-    fn another_dns_service_reaches_the_syncer_and_its_role() {
+    fn another_dns_service_reaches_the_syncer() {
         let values = SimpleValues { dns_service: "dns/resolver".parse().unwrap(), ..SimpleValues::default() };
         let manifest = Chart::Computing.render_defaults(&values).unwrap();
-        let moved = manifest.objects().filter(|object| object["metadata"]["namespace"] == "dns");
-        assert_eq!(moved.map(|object| &object["kind"]).collect::<Vec<_>>(), ["Role", "RoleBinding"]);
-
         let template = manifest.objects().find(|object| object["metadata"]["name"] == "kubeocean-syncer-template");
         let deployment = serde_saphyr::from_str(json::text(&template.unwrap()["data"]["deployment.yaml"])).unwrap();
         assert_eq!(DnsService::of_syncer(&deployment), values.dns_service);

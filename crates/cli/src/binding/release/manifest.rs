@@ -5,6 +5,8 @@ use kubeocean_translate::json;
 use serde_json::{Value, json};
 
 const SEPARATOR: &str = "\n---\n# Source: ";
+/// From this version of Kubernetes 1, an admission policy can check address ranges.
+pub const NETWORK_SINCE: u32 = 31;
 const HOOK: &str = "helm.sh/hook";
 const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 
@@ -90,10 +92,13 @@ impl Manifest {
 
     /// Drops what a Kubernetes version is too old for, as the charts' own conditions do when Helm renders them.
     pub fn for_kubernetes(mut self, version: &str) -> Self {
-        let minor = version.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
-        if minor.is_some_and(|minor| minor < 30) {
-            self.documents.retain(|document| !ObjectId::of(&document.object).kind.starts_with("ValidatingAdmission"));
-        }
+        let since = |id: ObjectId| match id.kind.starts_with("ValidatingAdmission") {
+            true if id.name == "kubeocean-network" => NETWORK_SINCE,
+            true => 30,
+            false => 0,
+        };
+        let minor = minor_version(version).unwrap_or(u32::MAX);
+        self.documents.retain(|document| since(ObjectId::of(&document.object)) <= minor);
         self
     }
 
@@ -147,6 +152,10 @@ impl std::fmt::Display for ObjectId {
             None => write!(out, "{} {}", self.kind, self.name),
         }
     }
+}
+
+pub fn minor_version(version: &str) -> Option<u32> {
+    version.split('.').nth(1)?.parse().ok()
 }
 
 /// An annotation's value, or the empty string.

@@ -7,6 +7,7 @@
 
 mod anchor;
 mod chart;
+mod consent;
 mod helm;
 mod injectors;
 mod installation;

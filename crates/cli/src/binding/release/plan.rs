@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::{
     anchor,
     chart::{Chart, VERSION},
+    consent,
     helm::{self, HelmError},
     injectors,
     installation::{Installation, Installer, is_made_by_bind},
@@ -200,6 +201,9 @@ async fn choose_action(
     }
     if !overrides.is_empty() {
         values = helm::merge_values(&values, overrides).await?;
+    }
+    if chart == Chart::Worker {
+        consent::give_if_new(installation, &mut values).await?;
     }
     quote_image_tags(&mut values);
     if installation.installer != Installer::Nobody {

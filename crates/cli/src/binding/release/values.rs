@@ -7,7 +7,10 @@ use kubeocean_api::names::MOUNT_NAMESPACE;
 use kubeocean_translate::json;
 use serde_json::{Value, json};
 
-use super::chart::{Chart, VERSION};
+use super::{
+    chart::{Chart, VERSION},
+    consent,
+};
 use crate::{dns_service::DnsService, input::File};
 
 /// A release record holds the values, and is a Secret, which can be no larger.
@@ -49,17 +52,23 @@ pub struct Wishes {
 pub struct SimpleValues {
     pub image: Image,
     pub dns_service: DnsService,
+    /// Only for the worker chart, which has neither of the others.
+    pub has_consent: bool,
 }
 
 impl SimpleValues {
-    /// `None` if the values set anything else. The worker chart has neither value, so there Helm must refuse them.
+    /// `None` if the values set anything else.
     pub fn read(chart: Chart, values: &Value) -> Option<Self> {
-        let mut rest = values.as_object().filter(|values| chart == Chart::Computing || values.is_empty())?.clone();
+        let mut rest = values.as_object()?.clone();
+        if chart == Chart::Worker {
+            let has_consent = consent::is_only_value(values);
+            return (has_consent || rest.is_empty()).then(|| Self { has_consent, ..Self::default() });
+        }
         let dns_service = match rest.remove(DNS_SERVICE) {
             Some(service) => service.as_str()?.parse().ok()?,
             None => DnsService::default(),
         };
-        Some(Self { image: Image::as_only_value(&rest.into())?, dns_service })
+        Some(Self { image: Image::as_only_value(&rest.into())?, dns_service, has_consent: false })
     }
 }
 

@@ -4,6 +4,8 @@
 
 mod plan;
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use kubeocean_api::keys::finalizer;
 use kubeocean_runtime::{ApiError, Cache, Controller, Requeue, Signal, events::Recorder};
@@ -11,9 +13,10 @@ use serde_json::json;
 
 use self::plan::{BindingAction, BindingPlan, BindingSnapshot, Leftover, Leftovers, plan_binding};
 use crate::{
-    model::{health::CacheHealth, keys::Singleton, objects::MirrorSlice},
+    model::{health::CacheHealth, keys::Singleton, objects::MirrorSlice, services::Stored},
     state::{
-        Stores, binding::BindingStore, computing::Vnodes, mirrors::Copies, network::NetworkView, worker::LendingCaches,
+        Stores, binding::BindingStore, computing::Vnodes, mirrors::Copies, network::NetworkView,
+        network_policies::NetworkPolicies, worker::LendingCaches,
     },
 };
 
@@ -25,6 +28,7 @@ pub struct BindingController<'a> {
     copies: &'a Copies,
     slices: &'a Cache<MirrorSlice>,
     network: NetworkView<'a>,
+    policies: &'a NetworkPolicies,
     events: &'a Recorder,
 }
 
@@ -38,6 +42,7 @@ impl<'a> BindingController<'a> {
             copies: &stores.worker.copies,
             slices: &stores.worker.slices,
             network: stores.network(),
+            policies: &stores.network_policies,
             events: &stores.events,
         }
     }
@@ -74,14 +79,38 @@ impl<'a> BindingController<'a> {
                 finalizers: copy.blocking_finalizers().to_vec(),
             }));
         }
-        left.extend(self.slices.all().iter().map(|slice| Leftover {
-            kind: "EndpointSlice",
-            name: slice.name.clone(),
-            finalizers: slice.held_by.clone().unwrap_or_default(),
-        }));
+        left.extend(stored("EndpointSlice", self.slices.all()));
+        left.extend(self.network_left()?);
         left.extend((!self.binding.are_policies_released.get()).then(|| plain("outdated policy report")));
         Some(left)
     }
+
+    /// Without the owner's consent these cannot be removed, and so are not waited for.
+    fn network_left(&self) -> Option<Vec<Leftover>> {
+        let (services, policies, mut left) = (self.network.services, self.policies, Vec::new());
+        if services.consent.is_given() {
+            let mirrors = services.is_usable().then(|| services.mirrors.all())?;
+            left.extend(mirrors.iter().filter(|mirror| mirror.of.is_some()).map(|mirror| Leftover {
+                kind: "Service",
+                name: mirror.name.clone(),
+                finalizers: mirror.held_by.clone().unwrap_or_default(),
+            }));
+            left.extend(stored("EndpointSlice", services.slice_mirrors.all()));
+            left.extend(stored("ConfigMap", services.variables.all()));
+        }
+        if policies.consent.is_given() {
+            left.extend(stored("translation", policies.is_usable().then(|| policies.translations.all())?));
+        }
+        Some(left)
+    }
+}
+
+fn stored<T>(kind: &'static str, objects: Vec<Arc<Stored<T>>>) -> impl Iterator<Item = Leftover> {
+    objects.into_iter().map(move |one| Leftover {
+        kind,
+        name: one.name.clone(),
+        finalizers: one.held_by.clone().unwrap_or_default(),
+    })
 }
 
 impl Controller for BindingController<'_> {
@@ -102,7 +131,7 @@ impl Controller for BindingController<'_> {
             settings: self.binding.settings.get(),
             binding: binding.map(|binding| binding.0.clone()),
             caches: self.cache_health.get(),
-            network: self.network.problems(),
+            network: self.network.problems().filter(|_| self.worker.anchor.only().is_some()),
             leftovers: is_deleting.then(|| Leftovers { vnodes: self.vnodes_left(), in_worker: self.left_in_worker() }),
         }
     }

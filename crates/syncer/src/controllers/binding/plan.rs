@@ -6,7 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kubeocean_api::{
     ClusterBinding,
-    binding::syncer_condition::{CACHES_SYNCED, CLEANED_UP, DNS_MIRRORED, INTRANET_USABLE},
+    binding::syncer_condition::{
+        CACHES_SYNCED, CLEANED_UP, DNS_MIRRORED, INTRANET_USABLE, POLICIES_TRANSLATED, SERVICES_MIRRORED,
+    },
     condition::Conditions,
 };
 
@@ -22,13 +24,14 @@ const SLOW_UNBINDING_CHECK: Duration = Duration::from_secs(1);
 /// An unbinding that takes longer than this says what it waits for.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(15);
 const MOST_NAMED: usize = 3;
+const NO_CONSENT: &str = "NoConsent";
 
 pub struct BindingSnapshot {
     pub now: Timestamp,
     pub settings: Arc<Settings>,
     pub binding: Option<ClusterBinding>,
     pub caches: CacheHealth,
-    /// Absent until the Services have been listed.
+    /// Absent until the Services have been listed, and without an anchor.
     pub network: Option<NetworkProblems>,
     /// Present while the binding is being deleted.
     pub leftovers: Option<Leftovers>,
@@ -101,17 +104,21 @@ fn report(snapshot: &BindingSnapshot, binding: &ClusterBinding, wait: Option<(&'
         CacheHealth::Healthy => Some(Ok(("WatchesWork", "the syncer follows both clusters"))),
         CacheHealth::Syncing => None,
     };
-    let network = snapshot.network.as_ref();
+    let (network, is_isolated) = (snapshot.network.as_ref(), snapshot.settings.spec.is_isolated());
+    let flat = network.filter(|_| !is_isolated);
     for (type_, finding) in [
         (CACHES_SYNCED, caches),
         (CLEANED_UP, wait.map(Err)),
-        (DNS_MIRRORED, network.map(dns_finding)),
-        (INTRANET_USABLE, network.map(intranet_finding)),
+        (DNS_MIRRORED, network.map(if is_isolated { resolver_finding } else { dns_finding })),
+        (INTRANET_USABLE, flat.map(intranet_finding)),
+        (SERVICES_MIRRORED, flat.map(services_finding)),
+        (POLICIES_TRANSLATED, network.map(policies_finding)),
     ] {
         match finding {
             Some(Err((reason, message))) => {
                 conditions.set(type_, false, reason, &message);
-                if present(type_).is_none_or(|condition| condition.message != message) {
+                // Withholding consent is the owner's right, and no fault.
+                if reason != NO_CONSENT && present(type_).is_none_or(|condition| condition.message != message) {
                     warnings.push((reason, message));
                 }
             }
@@ -120,7 +127,8 @@ fn report(snapshot: &BindingSnapshot, binding: &ClusterBinding, wait: Option<(&'
             _ => {}
         }
     }
-    let next = conditions.finish();
+    let mut next = conditions.finish();
+    next.retain(|condition| !is_isolated || ![INTRANET_USABLE, SERVICES_MIRRORED].contains(&condition.type_.as_str()));
     BindingPlan {
         action: (next != previous).then_some(BindingAction::SetConditions(next)),
         warnings,
@@ -135,11 +143,43 @@ fn dns_finding(network: &NetworkProblems) -> Finding {
     let Some(service) = &network.empty_dns else {
         return Ok(("EndpointsFound", "leased pods can reach this cluster's DNS"));
     };
+    let effect = match network.terms.allows_services {
+        true => "NetworkPolicies cannot allow the lookups of leased pods",
+        false => "leased pods resolve no names",
+    };
     let message = format!(
-        "leased pods resolve no names, since the Service {service} has no ready endpoint: if this cluster's DNS Service \
+        "{effect}, since the Service {service} has no ready endpoint: if this cluster's DNS Service \
          has another name, give it in the chart value dnsService"
     );
     Err(("NoEndpoints", message))
+}
+
+fn resolver_finding(network: &NetworkProblems) -> Finding {
+    if !network.terms.resolvers.is_empty() {
+        return Ok(("ResolverNamed", "leased pods use the resolver that the owner names"));
+    }
+    Err((
+        "NoResolver",
+        "leased pods resolve no names: the owner can name a DNS server in the worker chart's resolver.addresses"
+            .to_owned(),
+    ))
+}
+
+fn services_finding(network: &NetworkProblems) -> Finding {
+    if network.terms.allows_services {
+        return Ok(("Allowed", "the Services that leased pods use are mirrored"));
+    }
+    let message =
+        "leased pods can use only headless Services, since the owner has not set services.enabled in the worker chart";
+    Err((NO_CONSENT, message.to_owned()))
+}
+
+fn policies_finding(network: &NetworkProblems) -> Finding {
+    if network.terms.allows_policies {
+        return Ok(("Allowed", "the NetworkPolicies that select leased pods are translated"));
+    }
+    let message = "NetworkPolicies do not hold for leased pods, since the owner has not set networkPolicy.translate in the worker chart";
+    Err((NO_CONSENT, message.to_owned()))
 }
 
 fn intranet_finding(network: &NetworkProblems) -> Finding {
@@ -209,13 +249,14 @@ mod tests {
     #[test]
     fn holds_the_binding_until_nothing_is_left_and_names_each_wait() {
         const NONE: Option<Vec<Leftover>> = Some(Vec::new());
-        let cases: [(Edit<BindingSnapshot>, &str); 12] = [
+        let cases: [(Edit<BindingSnapshot>, &str); 13] = [
             (|_| {}, ""),
             (|it| Arc::make_mut(&mut it.settings).has_finalizer = false, "hold"),
             (
                 |it| it.caches = CacheHealth::Degraded { message: "no".to_owned(), stops_heartbeats: true },
                 "report; WatchFailing no",
             ),
+            (|it| it.network = Some(NetworkProblems::default()), "report"),
             (|it| unbind(it, 0, NONE, NONE), "release"),
             (|it| unbind(it, 14, NONE, one("pod", &["a"])), ""),
             (
@@ -243,7 +284,7 @@ mod tests {
                 settings,
                 binding,
                 caches: CacheHealth::Healthy,
-                network: Some(NetworkProblems::default()),
+                network: Some(NetworkProblems { terms: fixtures::consent(), ..NetworkProblems::default() }),
                 leftovers: None,
             };
             edit(&mut snapshot);

@@ -16,6 +16,7 @@ use crate::{
         health::CacheHealth,
         keys::{NodeName, VnodeName},
         lending::LeasedPod,
+        objects::ProxierPod,
         quota::QuotaEffect,
     },
     state::{
@@ -37,7 +38,7 @@ pub enum NodeError {
 pub struct NodeController<'a> {
     lending: LendingView<'a>,
     cache_health: &'a Signal<CacheHealth>,
-    proxiers: &'a Cache<String>,
+    proxiers: &'a Cache<ProxierPod>,
     reservations: &'a Reservations,
     placement_failures: &'a PlacementFailures,
     rules: &'a NamespaceRules,
@@ -180,7 +181,8 @@ impl Controller for NodeController<'_> {
         let view = self.lending;
         let (lending, vnode) = (view.inputs(node), view.vnodes.of_node(node));
         let leased = view.leased_pods(&lending);
-        let mut proxiers: Vec<_> = self.proxiers.all().iter().map(|address| address.to_string()).collect();
+        let ready = self.proxiers.all().into_iter().filter(|proxier| proxier.is_ready);
+        let mut proxiers: Vec<_> = ready.filter_map(|proxier| Some(proxier.addresses.first()?.to_string())).collect();
         proxiers.sort();
         NodeSnapshot {
             now,

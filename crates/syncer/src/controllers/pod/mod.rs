@@ -18,14 +18,15 @@ use kubeocean_translate::{
 
 use self::{
     apply::Writer,
-    plan::{History, Orphan, PodPlan, PodSnapshot, Room, growth, plan_pod},
+    plan::{History, Orphan, PodNetwork, PodPlan, PodSnapshot, Room, growth, plan_pod},
 };
 use crate::{
     model::{
         additions::{Evidence, Shape, WorkerAdmission},
         health::CacheHealth,
-        keys::{NodeName, PodKey},
+        keys::{NamespaceName, NodeName, PodKey},
         lending::LendingInputs,
+        services::ServicesReadiness,
     },
     state::{
         Stores,
@@ -36,6 +37,7 @@ use crate::{
         mirrors::MirrorView,
         namespace_rules::NamespaceRules,
         network::NetworkView,
+        network_policies::NetworkPolicies,
     },
 };
 
@@ -43,6 +45,7 @@ pub struct PodController<'a> {
     lending: LendingView<'a>,
     mirrors: MirrorView<'a>,
     network: NetworkView<'a>,
+    policies: &'a NetworkPolicies,
     namespaces: &'a Cache<Labels>,
     cache_health: &'a Signal<CacheHealth>,
     reservations: &'a Reservations,
@@ -64,6 +67,7 @@ impl<'a> PodController<'a> {
             lending: stores.lending(),
             mirrors: stores.mirrors(),
             network: stores.network(),
+            policies: &stores.network_policies,
             namespaces: &stores.computing.namespaces,
             cache_health: &stores.health.caches,
             reservations: &stores.capacity.reservations,
@@ -111,6 +115,21 @@ impl<'a> PodController<'a> {
             reserved: reserved.collect(),
             namespace_labels: self.namespaces.get(&pod.id.namespace).unwrap_or_default(),
             admission: self.worker_admission(pod, now),
+        }
+    }
+
+    fn pod_network(&self, pod: &VirtualPod, is_starting: bool, now: Timestamp) -> PodNetwork {
+        let (services, namespace) = (self.network.services, &pod.id.namespace);
+        let takes_variables = pod.has_service_links() && self.network.mirrors_services();
+        let readiness = || match services.is_usable() {
+            true => services.of_namespace(&NamespaceName::new(namespace)).readiness(pod.bound_at(), now),
+            false => ServicesReadiness::Pending(None),
+        };
+        PodNetwork {
+            terms: self.network.terms.get(),
+            services: (takes_variables && is_starting).then(readiness),
+            has_variables: takes_variables && services.variables_of(namespace).is_some(),
+            policies: self.policies.selecting(namespace, &pod.labels),
         }
     }
 
@@ -174,6 +193,10 @@ impl Controller for PodController<'_> {
             orphans: orphans.iter().map(|orphan| self.orphan(key, orphan)).collect(),
             room: asking.zip(node.as_ref()).map(|(pod, (lending, node))| self.room(pod, node, lending, now)),
             routes: self.network.routes(),
+            network: pod
+                .as_ref()
+                .map(|pod| self.pod_network(pod, asking.is_some() && physical.is_none(), now))
+                .unwrap_or_default(),
             unready_copy: copying.and_then(|pod| self.mirrors.first_unready(&pod.references)),
             env_keys: copying.map(|pod| self.mirrors.env_keys(&pod.references)).unwrap_or_default(),
             tokens: token_volumes.map(|volume| (copies.secrets.by_name(&volume.secret), volume)).collect(),

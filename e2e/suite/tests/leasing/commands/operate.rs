@@ -16,7 +16,8 @@ fn the_binary_alone_binds_inspects_diagnoses_and_unbinds() {
     let before = "--worker-context worker";
     diagnosed(before, "DNS Service", "ok", &format!("--set dnsService={}", busy::DNS_SERVICE));
     let warned = remarks(bind("--dry-run"));
-    assert_contains(&warned, &diagnosed(before, "Service ranges", "warning", "only headless Services"));
+    assert_contains(&warned, &diagnosed(before, "Service ranges", "warning", "typed as a number"));
+    assert_contains(&warned, "the worker chart gets services.enabled and networkPolicy.translate");
     assert_contains(&warned, &diagnosed(before, "node CIDRs", "warning", "2 new vnodes"));
     assert_eq!(WORKER.get("namespaces", MOUNT), Value::Null);
     kubeocean("bind --worker-context nowhere --cluster-id a").fails_with("only: computing, worker, worker2");

@@ -6,6 +6,7 @@ mod network;
 mod objects;
 mod own_values;
 mod scheduling;
+mod services;
 mod status;
 mod storage;
 mod tenants;

@@ -6,6 +6,7 @@ use jiff::SignedDuration;
 use kubeocean_leasing::admission::{self, Fit};
 use kubeocean_translate::{
     anchor::Anchor,
+    network::service::FAILED_MIRROR,
     pod::{
         VirtualPod, lifecycle,
         physical::{Placement, Translated},
@@ -18,18 +19,23 @@ use super::{
     additions::needs_dry_run,
     finish::finalizer_wait,
     history::{Attempt, CreateState},
+    network::{NOT_ENFORCED, PoliciesReadiness},
     room::Room,
     snapshot::PodSnapshot,
     tokens::{self, Tokens},
 };
 use crate::model::{
+    keys::NamespaceName,
     mirrored::{FAILED_CREATE, Readiness, WAITING_FOR_FINALIZER},
     node_state::{Reservation, WaitReason},
+    services::ServicesReadiness,
 };
 
 /// After a refusal, a pod rests for a quarter of its age, within these bounds.
 const SHORTEST_BACKOFF: SignedDuration = SignedDuration::from_secs(1);
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_secs(60);
+/// Pods are woken once all Services of their namespace are mirrored, and one may need only the older ones.
+const SERVICES_CHECK: SignedDuration = SignedDuration::from_secs(5);
 const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
 
 /// Why a pod does not start in this pass.
@@ -201,9 +207,38 @@ fn prepare(
     match (tokens, &snapshot.unready_copy) {
         (Tokens::NameTaken(message), _) => Err(wait(FAILED_CREATE, message)),
         (_, Some((_, Readiness::Blocked { reason, message }))) => Err(wait(reason, message)),
-        (Tokens::Fresh, None) => Ok(attempt),
-        _ => Err(AdmissionOutcome::Pause),
+        // Mirrors take longest, so they are asked for while the copies are being made.
+        (Tokens::Fresh, None) => await_network(snapshot, pod, plan).map(|()| attempt),
+        _ => await_network(snapshot, pod, plan).and(Err(AdmissionOutcome::Pause)),
     }
+}
+
+/// Holds the pod back until its Services can be used and its NetworkPolicies are written.
+fn await_network(snapshot: &PodSnapshot, pod: &VirtualPod, plan: &mut PodPlan) -> Result<(), AdmissionOutcome> {
+    let (network, pending) =
+        (&snapshot.network, |why: Option<String>| why.map_or(AdmissionOutcome::Pause, |why| wait(FAILED_CREATE, why)));
+    match &network.services {
+        Some(ServicesReadiness::Pending(why)) => {
+            plan.wait = Some(WaitReason::Services(NamespaceName::new(&pod.id.namespace)));
+            plan.requeue_by(Some(snapshot.now + SERVICES_CHECK));
+            return Err(pending(why.clone()));
+        }
+        Some(ServicesReadiness::At { time, .. }) if snapshot.now < *time => {
+            plan.requeue_by(Some(*time));
+            return Err(AdmissionOutcome::Pause);
+        }
+        _ => {}
+    }
+    let outcome = match network.policies_readiness(&snapshot.settings) {
+        PoliciesReadiness::Pending(why) => pending(why),
+        PoliciesReadiness::NotHonoured(message) if snapshot.settings.spec.require_network_policies => {
+            wait(NOT_ENFORCED, message)
+        }
+        // The pod is warned once it runs.
+        PoliciesReadiness::NotHonoured(_) | PoliciesReadiness::InForce => return Ok(()),
+    };
+    plan.wait = Some(network.policies_wait(pod));
+    Err(outcome)
 }
 
 fn create(snapshot: &PodSnapshot, pod: &VirtualPod, admitted: &Admitted, attempt: Attempt, plan: &mut PodPlan) {
@@ -231,5 +266,15 @@ fn create(snapshot: &PodSnapshot, pod: &VirtualPod, admitted: &Admitted, attempt
         sequence.push(warn(&pod.id, "GraceCut", message));
     }
     sequence.extend(admitted.translated.notices(pod).into_iter().map(|(reason, text)| warn(&pod.id, reason, text)));
+    if let Some(ServicesReadiness::At { missing: Some(message), .. }) = &snapshot.network.services {
+        sequence.push(warn(&pod.id, FAILED_MIRROR, message));
+    }
+    if snapshot.network.isolated_routes(&snapshot.settings).is_some_and(|routes| routes.lacks_resolver(pod)) {
+        sequence.push(warn(
+            &pod.id,
+            "NoResolver",
+            "The pod resolves no names, since the worker's owner names no resolver",
+        ));
+    }
     plan.run(sequence);
 }

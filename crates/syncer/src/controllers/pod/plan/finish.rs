@@ -41,7 +41,7 @@ pub fn stop(
     plan.run(deletion.map(|pod| PodAction::DeletePhysical { pod, reason }));
     // A physical pod that never started may get another try, so its end is not the virtual pod's.
     if physical.has_started() {
-        let status = Status::of(pod, snapshot.now).following(physical, false);
+        let status = snapshot.status_following(pod, physical, false);
         plan.run(set_status(pod, status, "the physical pod is stopping", []));
     }
     if !physical.is_finished() {
@@ -90,7 +90,7 @@ pub fn finalize(snapshot: &PodSnapshot, pod: &VirtualPod, is_skipped: bool, plan
 fn last_status(snapshot: &PodSnapshot, pod: &VirtualPod, last: Option<&PhysicalPod>) -> Vec<PodAction> {
     let mut status = Status::of(pod, snapshot.now);
     if let Some(last) = last {
-        status = status.following(last, false);
+        status = snapshot.status_following(pod, last, false);
     }
     if pod.deletion_grace.is_some() {
         return set_status(pod, status.failed("Deleted", "The pod was deleted before it finished"), "Deleted", []);

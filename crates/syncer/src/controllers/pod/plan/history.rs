@@ -17,6 +17,8 @@ pub struct History {
     pub is_turned_back: bool,
     /// For a stand-in that is being deleted: when that deletion is completed.
     pub leaves_at: Option<Timestamp>,
+    /// What the pod has been told about a NetworkPolicy that does not hold.
+    pub policy_warning: Option<String>,
     refusals: Vec<Refusal>,
 }
 
@@ -72,6 +74,6 @@ impl History {
 
     pub fn unless_empty(self) -> Option<Self> {
         let is_in_use = self.create.is_some() || self.admitted.is_some() || self.leaves_at.is_some();
-        (is_in_use || !self.refusals.is_empty()).then_some(self)
+        (is_in_use || self.policy_warning.is_some() || !self.refusals.is_empty()).then_some(self)
     }
 }

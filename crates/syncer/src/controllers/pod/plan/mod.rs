@@ -8,6 +8,7 @@ mod additions;
 mod admit;
 mod finish;
 mod history;
+mod network;
 mod room;
 mod skip;
 mod snapshot;
@@ -28,6 +29,7 @@ pub use self::{
     actions::{Count, Creation, PodAction, PodPlan, Renewal},
     additions::growth,
     history::{Attempt, CreateState, History},
+    network::PodNetwork,
     room::Room,
     snapshot::{Orphan, PodSnapshot},
 };

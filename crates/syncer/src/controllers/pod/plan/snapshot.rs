@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kubeocean_translate::pod::{
-    PhysicalPod, Refusal, VirtualPod, network::Routes, physical::Translated, references::Reference, tokens::TokenVolume,
+    PhysicalPod, Refusal, VirtualPod, network::Routes, physical::Translated, references::Reference, status::Status,
+    tokens::TokenVolume,
 };
 
-use super::{history::History, room::Room};
+use super::{history::History, network::PodNetwork, room::Room};
 use crate::model::{
     health::WorkerHealth,
     keys::NodeName,
@@ -37,6 +38,7 @@ pub struct PodSnapshot {
     pub room: Option<Room>,
     /// The error is the name of a Service that the worker lacks.
     pub routes: Result<Routes, &'static str>,
+    pub network: PodNetwork,
     pub unready_copy: Option<(Reference, Readiness)>,
     /// The keys in the pod's ConfigMaps and Secrets that can set a `KUBERNETES_*` variable.
     pub env_keys: Vec<(Reference, String)>,
@@ -66,8 +68,18 @@ impl PodSnapshot {
         routes: &Routes,
     ) -> Result<Translated, Refusal> {
         let held_back = self.node.as_ref().map(|(lending, _)| lending.held_back.clone()).unwrap_or_default();
-        let translated = Translated::new(pod, node, allows_storage, routes, &self.settings.identity.cluster_domain)?;
-        Ok(translated.without(&held_back).yielding_to_env_from(pod, &self.env_keys))
+        let domain = &self.settings.identity.cluster_domain;
+        let translated = match self.network.isolated_routes(&self.settings) {
+            Some(routes) => Translated::isolated(pod, node, allows_storage, &routes, domain)?,
+            None => Translated::new(pod, node, allows_storage, routes, domain)?,
+        };
+        Ok(self.network.add_to(translated.without(&held_back).yielding_to_env_from(pod, &self.env_keys), pod))
+    }
+
+    /// The pod's status once it has taken over what the worker's kubelet reports.
+    pub fn status_following<'a>(&self, pod: &'a VirtualPod, physical: &'a PhysicalPod, is_current: bool) -> Status<'a> {
+        let status = Status::of(pod, self.now).following(physical, is_current);
+        if self.settings.spec.is_isolated() { status.without_addresses() } else { status }
     }
 
     /// Why the pod is being evicted, if it is. Then it was the syncer that stopped its physical pod.

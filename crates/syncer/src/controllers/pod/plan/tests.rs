@@ -41,6 +41,7 @@ fn new_pod() -> PodSnapshot {
             admission: WorkerAdmission::default(),
         }),
         routes: Ok(Routes::default()),
+        network: PodNetwork::default(),
         unready_copy: None,
         env_keys: Vec::new(),
         tokens: Vec::new(),
@@ -150,6 +151,8 @@ fn describe(plan: &PodPlan) -> String {
     let wait = plan.wait.as_ref().map(|reason| match reason {
         WaitReason::Node(_) => "await node",
         WaitReason::Copy(_) => "await copy",
+        WaitReason::Services(_) => "await services",
+        WaitReason::NetworkPolicies(_) => "await policies",
         WaitReason::Caches => "await caches",
         WaitReason::Forecast(_) => "await forecast",
         WaitReason::FirstCreate => "await first create",

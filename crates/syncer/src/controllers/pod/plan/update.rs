@@ -9,13 +9,7 @@ use kubeocean_leasing::{
 };
 use kubeocean_translate::{
     json,
-    pod::{
-        PhysicalPod, VirtualPod, lifecycle,
-        network::Routes,
-        physical::Translated,
-        status::{RECLAIMED, Status},
-        update,
-    },
+    pod::{PhysicalPod, VirtualPod, lifecycle, network::Routes, physical::Translated, status::RECLAIMED, update},
 };
 use serde_json::Value;
 
@@ -23,6 +17,7 @@ use super::{
     actions::{Count, PodAction, PodPlan, set_status, warn},
     additions::growth,
     history::Attempt,
+    network::{PoliciesReadiness, warn_once},
     snapshot::PodSnapshot,
     tokens,
 };
@@ -52,7 +47,7 @@ pub fn keep_in_step(
     }
     let Changes { is_complete, postponed, .. } = changes;
 
-    let (mut status, mut afterwards) = (Status::of(pod, snapshot.now).following(physical, is_complete), Vec::new());
+    let (mut status, mut afterwards) = (snapshot.status_following(pod, physical, is_complete), Vec::new());
     if let Some((reason, message)) = postponed {
         status = status.resize_pending(reason, &message);
     }
@@ -123,6 +118,19 @@ impl Changes<'_> {
                 return self.plan.run([warn(&pod.id, "Unsupported", refusal)]);
             }
         };
+        match snapshot.network.policies_readiness(&snapshot.settings) {
+            // New labels would close the pod before its policy is there, or open it before the policies are known.
+            PoliciesReadiness::Pending(_)
+                if snapshot.network.terms.allows_policies && update::pod(&wanted, physical, true).is_some() =>
+            {
+                self.plan.wait = Some(snapshot.network.policies_wait(pod));
+                self.is_complete = false;
+                return;
+            }
+            PoliciesReadiness::NotHonoured(message) => warn_once(pod, message, self.plan),
+            PoliciesReadiness::Pending(_) => {}
+            PoliciesReadiness::InForce => self.plan.history.policy_warning = None,
+        }
         if update::resize(&wanted, physical).is_some_and(|patch| self.resize(&wanted, patch)) {
             return;
         }

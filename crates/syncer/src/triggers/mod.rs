@@ -15,7 +15,19 @@
 //! | The anchor, the binding, the worker's health, a slow timer | Everything |
 //! | A cache becomes current | Every node and mirror, and the pods that wait for caches |
 //!
+//! [`network`] has the same table for Services and NetworkPolicies.
+//!
 //! A change of a key's own inputs ends its back-off after a failure. A related change does not.
+
+/// Subscribes to a table or a signal, for as long as the triggers live.
+macro_rules! on {
+    ($triggers:expr, $store:expr, |$this:ident $(, $argument:pat_param)*| $react:expr) => {
+        let weak = Arc::downgrade($triggers);
+        $store.subscribe(move |$($argument),*| _ = weak.upgrade().map(|$this| $react));
+    };
+}
+
+mod network;
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,6 +35,7 @@ use kubeocean_api::keys::taint;
 use kubeocean_runtime::{Cache, Freshness, Priority, Queue, Wakeup, cache::WatchHealth};
 use kubeocean_translate::{
     copies::Purpose,
+    network::Origin,
     node::{Vnode, WorkerNode},
     pod::{PackedPhysical, PackedVirtual, lifecycle, references::Reference},
 };
@@ -30,7 +43,7 @@ use kubeocean_translate::{
 use crate::{
     model::{
         health::{CacheHealth, WorkerHealth},
-        keys::{NodeName, PodKey, Singleton, VnodeName},
+        keys::{NamespaceName, NodeName, PodKey, Singleton, VnodeName},
         mirrored::{MirroredObject, Readiness},
         node_state::{NodeState, Reservation, WaitReason},
         objects::{StoredPolicy, WorkerPod},
@@ -59,6 +72,9 @@ pub struct Queues {
     pub evictions: Queue<PodKey>,
     pub mirrors: Queue<Reference>,
     pub endpoint_slices: Queue<Singleton>,
+    pub services: Queue<Origin>,
+    pub service_variables: Queue<NamespaceName>,
+    pub network_policies: Queue<Origin>,
     pub policy_status: Queue<Singleton>,
     pub binding: Queue<Singleton>,
     pub cache_health: Queue<Singleton>,
@@ -85,6 +101,9 @@ impl Triggers {
             evictions: Queue::new("reclaims"),
             mirrors: Queue::new("copies"),
             endpoint_slices: Queue::new("endpoints"),
+            services: Queue::new("services"),
+            service_variables: Queue::new("service-variables"),
+            network_policies: Queue::new("network-policies"),
             policy_status: Queue::new("policies"),
             binding: Queue::new("binding"),
             cache_health: Queue::new("cache-health"),
@@ -94,6 +113,8 @@ impl Triggers {
         triggers.connect_worker();
         triggers.connect_tables();
         triggers.connect_freshness();
+        triggers.connect_services();
+        triggers.connect_network_policies();
         triggers.singletons();
         triggers
     }
@@ -131,7 +152,10 @@ impl Triggers {
         self.on(&computing.vnodes.cache, Self::vnode_changed);
         self.on(&computing.pods.cache, Self::virtual_pod_changed);
         self.on(&computing.unbound_daemons, |this, _, new| _ = new.inspect(|pod| this.unbound_daemon(pod, OWN)));
-        self.on(&computing.proxiers, |this, _, _| this.all_nodes());
+        self.on(&computing.proxiers, |this, _, _| {
+            this.all_nodes();
+            this.queues.endpoint_slices.enqueue_with(Singleton, OWN);
+        });
         self.on(&computing.namespaces, |this, _, _| {
             if this.stores.binding.settings.get().spec.namespace_selector.is_some() {
                 this.unstarted_pods();
@@ -162,7 +186,6 @@ impl Triggers {
         });
         self.on(&worker.rules.quotas.cache, |this, _, _| this.rules_changed());
         self.on(&worker.rules.default_requests.cache, |this, _, _| this.rules_changed());
-        self.on(&worker.services, |this, _, _| this.routes_changed());
         self.on(&worker.slices, |this, _, _| this.queues.endpoint_slices.enqueue_with(Singleton, OWN));
         for copies in worker.copies.all() {
             self.on(&copies.cache, Self::mirrored_object_changed);
@@ -171,24 +194,18 @@ impl Triggers {
 
     fn connect_tables(self: &Arc<Self>) {
         let Stores { binding, health, capacity, sources, worker, .. } = &*self.stores;
-        macro_rules! on {
-            ($store:expr, |$this:ident $(, $argument:pat_param)*| $react:expr) => {
-                let weak = Arc::downgrade(self);
-                $store.subscribe(move |$($argument),*| _ = weak.upgrade().map(|$this| $react));
-            };
-        }
-        on!(binding.settings, |this, _, _| this.everything());
-        on!(health.worker, |this, _, new| this.worker_health_changed(*new));
-        on!(health.caches, |this, old, new| this.cache_health_changed(old, new));
-        on!(capacity.nodes, |this, node, old, new| this.node_state_changed(node, old, new));
-        on!(capacity.reservations, |this, pod, old, new| this.reservation_changed(pod, old, new));
-        on!(capacity.placement_failures, |this, node, _, _| this.queues.nodes.enqueue_with(node.clone(), OWN));
-        on!(capacity.quota_shares, |this, node, _, _| this.queues.nodes.enqueue_with(node.clone(), OWN));
-        on!(capacity.forecasts, |this, shape, _, _| this.pods_waiting_for(&WaitReason::Forecast(*shape)));
-        on!(capacity.evidence, |this, _, _| this.pods_waiting_for(&WaitReason::FirstCreate));
-        on!(worker.rules.quotas.is_settled, |this, _, _| this.rules_changed());
-        on!(worker.rules.default_requests.is_settled, |this, _, _| this.rules_changed());
-        on!(sources.states, |this, source, _, new| match new {
+        on!(self, binding.settings, |this, _, _| this.everything());
+        on!(self, health.worker, |this, _, new| this.worker_health_changed(*new));
+        on!(self, health.caches, |this, old, new| this.cache_health_changed(old, new));
+        on!(self, capacity.nodes, |this, node, old, new| this.node_state_changed(node, old, new));
+        on!(self, capacity.reservations, |this, pod, old, new| this.reservation_changed(pod, old, new));
+        on!(self, capacity.placement_failures, |this, node, _, _| this.queues.nodes.enqueue_with(node.clone(), OWN));
+        on!(self, capacity.quota_shares, |this, node, _, _| this.queues.nodes.enqueue_with(node.clone(), OWN));
+        on!(self, capacity.forecasts, |this, shape, _, _| this.pods_waiting_for(&WaitReason::Forecast(*shape)));
+        on!(self, capacity.evidence, |this, _, _| this.pods_waiting_for(&WaitReason::FirstCreate));
+        on!(self, worker.rules.quotas.is_settled, |this, _, _| this.rules_changed());
+        on!(self, worker.rules.default_requests.is_settled, |this, _, _| this.rules_changed());
+        on!(self, sources.states, |this, source, _, new| match new {
             Some(_) => this.pods_waiting_for_copy(source),
             None => this.queues.mirrors.enqueue_with(source.clone(), OWN),
         });
@@ -201,6 +218,8 @@ impl Triggers {
                 if this.stores.worker.lending.is_synced() {
                     this.all_nodes();
                     this.all_mirrors();
+                    this.all_services();
+                    this.all_network_policies();
                     this.pods_waiting_for(&WaitReason::Caches);
                 }
             });
@@ -211,7 +230,7 @@ impl Triggers {
         let intranet = computing.services.iter().map(|service| service.intranet.health());
         for watch in intranet.chain([
             computing.namespaces.health(),
-            worker.services.health(),
+            self.stores.services.mirrors.health(),
             worker.copies.secrets.cache.health(),
         ]) {
             self.on_current(watch, |this| this.pods_waiting_for(&WaitReason::Caches));
@@ -270,6 +289,9 @@ impl Triggers {
         if old.map(|old| (&old.id, &old.references)) != new.map(|new| (&new.id, &new.references)) {
             changed().for_each(|pod| self.mirrors_of(pod));
         }
+        if old.map(|old| (&old.id, old.labels_hash)) != new.map(|new| (&new.id, new.labels_hash)) {
+            changed().for_each(|pod| self.network_policies_of(pod));
+        }
         let stage = |pod: &Arc<PackedVirtual>| {
             (pod.id.uid.clone(), pod.is_finished(), pod.deletion_grace, pod.never_runs().then(|| pod.requests.clone()))
         };
@@ -311,7 +333,10 @@ impl Triggers {
             if self.stores.capacity.evictions.get(&key).is_some() {
                 self.queues.evictions.enqueue_with(key.clone(), RELATED);
             }
-            self.stores.computing.pods.by_id(&physical.of).inspect(|pod| self.mirrors_of(pod));
+            match self.stores.computing.pods.by_id(&physical.of) {
+                Some(pod) => self.needs_of(&pod),
+                None => self.network_policies_in(&physical.of.namespace),
+            }
             self.room_changed(NodeName::new(&physical.node));
         }
         self.pod(key, OWN);
@@ -408,7 +433,10 @@ impl Triggers {
         if new.is_none() && old.is_some_and(|old| is_taken_over(old)) {
             return;
         }
-        self.stores.computing.pods.cache.get(key).inspect(|pod| self.mirrors_of(pod));
+        match (self.stores.computing.pods.cache.get(key), old) {
+            (Some(pod), _) => self.needs_of(&pod),
+            (None, old) => _ = old.inspect(|old| self.network_policies_in(&old.pod.namespace)),
+        }
         old.inspect(|old| self.room_changed(old.node.clone()));
     }
 
@@ -469,6 +497,11 @@ impl Triggers {
         }
     }
 
+    fn needs_of(&self, pod: &PackedVirtual) {
+        self.mirrors_of(pod);
+        self.network_policies_of(pod);
+    }
+
     fn mirrors_of(&self, pod: &PackedVirtual) {
         pod.references.iter().for_each(|source| self.queues.mirrors.enqueue_with(source.clone(), RELATED));
     }
@@ -510,6 +543,8 @@ impl Triggers {
         let (computing, worker) = (&self.stores.computing, &self.stores.worker);
         self.all_nodes();
         self.all_mirrors();
+        self.all_services();
+        self.all_network_policies();
         self.singletons();
         computing.unbound_daemons.all().iter().for_each(|pod| self.unbound_daemon(pod, RESYNC));
         computing.pods.cache.all().iter().for_each(|pod| self.pod(PodKey::of(&pod.id), RESYNC));

@@ -1,0 +1,90 @@
+//! Who may ask: the binding's leased pods, known by their addresses.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use futures::join;
+use ipnet::IpNet;
+use jiff::Timestamp;
+use kubeocean_translate::pod::PodId;
+use tokio::{sync::Notify, time::timeout};
+
+use crate::worker::{PodIndex, PodMapping, PodSource, WorkerCaches};
+
+/// A kubelet reports a pod's address a second or two after its first container has started. Clients give up after five.
+const REPORT_WAIT: Duration = Duration::from_secs(4);
+
+pub struct Clients {
+    worker: Arc<WorkerCaches>,
+    further: Vec<IpNet>,
+    pod_changed: Arc<Notify>,
+}
+
+/// Who may have sent a query. One address can stand for several pods.
+pub struct Asker {
+    /// Present if it can be only this pod.
+    pub pod: Option<PodId>,
+    /// When the youngest of them was created.
+    pub created: Timestamp,
+}
+
+impl Clients {
+    pub fn new(worker: Arc<WorkerCaches>, further: Vec<IpNet>) -> Self {
+        let pod_changed = Arc::new(Notify::new());
+        let notifier = pod_changed.clone();
+        worker.pods.subscribe(move |_, _| notifier.notify_waiters());
+        Self { worker, further, pod_changed }
+    }
+
+    pub async fn synced(&self) {
+        join!(self.worker.pods.synced(), self.worker.nodes.synced());
+    }
+
+    pub fn has_any(&self) -> bool {
+        self.worker.pods.count() > 0
+    }
+
+    /// False for an address that may yet turn out to be a leased pod's, and `None` for one that cannot.
+    pub fn is_known(&self, source: IpAddr) -> Option<bool> {
+        let pods = &self.worker.pods;
+        if pods.any(&PodIndex::Address(source), |_| true) || self.further.iter().any(|range| range.contains(&source)) {
+            return Some(true);
+        }
+        (!self.worker.is_synced() || pods.any(&PodIndex::Starting, |_| true)).then_some(false)
+    }
+
+    /// Waits for a starting pod's address to be reported, if that could settle it.
+    pub async fn identify(&self, source: IpAddr) -> Option<Asker> {
+        let wait = async {
+            loop {
+                let changed = self.pod_changed.notified();
+                match Asker::among(&self.candidates(source)) {
+                    None if self.is_known(source) == Some(false) => changed.await,
+                    asker => return asker,
+                }
+            }
+        };
+        timeout(REPORT_WAIT, wait).await.ok()?
+    }
+
+    fn candidates(&self, source: IpAddr) -> Vec<Arc<PodMapping>> {
+        let pods = &self.worker.pods;
+        // A starting pod may also have been given the address of one that has just ended.
+        let may_have_it = |pod: &Arc<PodMapping>| {
+            let PodSource::StartingOn(node) = &pod.source else { return false };
+            self.worker.nodes.get(node).is_some_and(|node| {
+                node.pod_ranges.iter().any(|range| range.contains(&source))
+                    || node.kubelet.is_some_and(|own| own.ip() == source)
+            })
+        };
+        let mut found = pods.find(&PodIndex::Address(source));
+        found.extend(pods.find(&PodIndex::Starting).into_iter().filter(may_have_it));
+        if found.is_empty() && self.further.iter().any(|range| range.contains(&source)) { pods.all() } else { found }
+    }
+}
+
+impl Asker {
+    fn among(pods: &[Arc<PodMapping>]) -> Option<Self> {
+        let created = pods.iter().map(|pod| pod.created).max()?;
+        Some(Self { pod: if let [only] = pods { Some(only.of.clone()) } else { None }, created })
+    }
+}

@@ -1,0 +1,47 @@
+//! What the owner allows. Some kinds may not even be listed without that, so their watches follow it.
+
+use std::sync::Arc;
+
+use kubeocean_runtime::{Cache, Signal};
+use kubeocean_translate::network::NetworkTerms;
+use tokio::sync::watch;
+
+use crate::model::objects::StoredAnchor;
+
+/// Without an anchor these stay as they were, so that what the syncer made can still be removed.
+pub type TermsStore = Signal<Arc<NetworkTerms>>;
+
+pub fn network_terms(anchors: &Cache<StoredAnchor>) -> Arc<TermsStore> {
+    let terms = Arc::new(TermsStore::default());
+    let store = terms.clone();
+    anchors.subscribe(move |_, new| _ = new.map(|new| store.set(new.network.clone())));
+    terms
+}
+
+/// One thing that the anchor allows or not. It too outlasts the anchor.
+pub struct Consent(watch::Sender<bool>);
+
+impl Consent {
+    pub fn following(anchors: &Cache<StoredAnchor>, is_given: fn(&StoredAnchor) -> bool) -> Self {
+        let consent = watch::Sender::new(false);
+        let sender = consent.clone();
+        anchors.subscribe(move |_, new| _ = new.map(|new| sender.send_replace(is_given(new))));
+        Self(consent)
+    }
+
+    pub fn is_given(&self) -> bool {
+        *self.0.borrow()
+    }
+
+    /// Runs `watches` whenever it is given, and for as long. Never returns.
+    pub async fn while_given(&self, watches: impl AsyncFn()) {
+        let mut consent = self.0.subscribe();
+        while consent.wait_for(|is_given| *is_given).await.is_ok() {
+            tokio::select! {
+                biased;
+                _ = consent.wait_for(|is_given| !is_given) => {}
+                () = watches() => {}
+            }
+        }
+    }
+}
