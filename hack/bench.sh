@@ -8,11 +8,12 @@ source "$KUBEOCEAN_ROOT/hack/lib/archive.sh"
 
 usage() {
   cat <<TEXT
-usage: hack/bench.sh [--size small|full|streams] [--json FILE] [--syncer COMMAND]
+usage: hack/bench.sh [--size small|full|streams|dns] [--json FILE] [--syncer COMMAND]
 
   small     100 vnodes, 1,000 leased pods and 2,000 of the owner's, with simulated kubelets (the default)
   full      the small size and then ten times that; needs about 16 GiB of memory
   streams   200 MB through exec and logs, with real kubelets; needs root
+  dns       lookups from a leased pod and from one on a real node, with real kubelets; needs root
   COMMAND   runs another syncer, with KUBECONFIG, WORKER_KUBECONFIG and CLUSTER_BINDING_NAME set
 TEXT
 }
@@ -30,7 +31,7 @@ unpack_image "$image" "$folder"
 export KUBEOCEAN_SIMULATOR=$folder/kubeocean-simulator KUBEOCEAN_BINARY=$folder/kubeocean
 progress "The image is $(gzip -c "$image" | wc -c) bytes compressed (target: at most 15 MB)"
 
-if [[ "$*" =~ --size[=\ ]streams ]]; then
+if [[ "$*" =~ --size[=\ ](streams|dns) ]]; then
   # shellcheck disable=SC2016 # for the inner shell
   exec "$KUBEOCEAN_ROOT/e2e/lab/lab.sh" run -- bash -c '"$0" load "$1" && exec "${@:2}"' \
     "$KUBEOCEAN_ROOT/e2e/lab/lab.sh" "$image" "$folder/kubeocean-bench" "$@"

@@ -22,7 +22,7 @@ namespace:
 
 # This cluster's DNS domain.
 clusterDomain: cluster.local
-# This cluster's DNS Service, as NAMESPACE/NAME. Leased pods ask its endpoints. `kubeocean bind` detects it.
+# This cluster's DNS Service, as NAMESPACE/NAME. Leased pods' lookups end there. `kubeocean bind` detects it.
 dnsService: kube-system/kube-dns
 
 logging:

@@ -57,11 +57,17 @@ spec:
               [ip(text)].all(address, !variables.denied.exists(range, range.containsIP(address))))))
     - message: each rule must name its peers, and none by a namespace selector
       expression: variables.peers.all(peers, size(peers) > 0 && peers.all(peer, !has(peer.namespaceSelector)))
-    - message: a rule must leave out the ranges that the owner denies
+    # These are two expressions, since each has a cost limit of its own.
+    - message: a rule must name no block within the ranges that the owner denies
       expression: |-
         variables.peers.all(peers, peers.all(peer, !has(peer.ipBlock) ||
-          [cidr(peer.ipBlock.cidr)].all(block, variables.denied.all(range, !range.containsCIDR(block) &&
-            (!block.containsCIDR(range) || peer.ipBlock.?except.orValue([]).exists(except, cidr(except).containsCIDR(range)))))))
+          [cidr(peer.ipBlock.cidr)].all(block, variables.denied.all(range, !range.containsCIDR(block)))))
+    - message: a block must leave out the ranges that the owner denies
+      expression: |-
+        variables.peers.all(peers, peers.all(peer, !has(peer.ipBlock) || [cidr(peer.ipBlock.cidr)].all(block,
+          block.prefixLength() == (block.ip().family() == 4 ? 32 : 128) ||
+          [peer.ipBlock.?except.orValue([])].all(excepts, variables.denied.all(range, !block.containsCIDR(range) ||
+            string(range) in excepts || excepts.exists(except, cidr(except).containsCIDR(range)))))))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

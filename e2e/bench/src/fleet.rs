@@ -195,3 +195,9 @@ pub fn pod(name: &str, node: &str, group: usize) -> Value {
         },
     })
 }
+
+/// The same without a group, on the tutorial's first vnode.
+pub fn lone_pod(name: &str) -> (String, Value) {
+    let no_group = yaml("spec: {volumes: null, containers: [{volumeMounts: null}]}");
+    (format!("/api/v1/namespaces/{TEAM}/pods"), merged(pod(name, &FIRST.vnode("node1"), 0), no_group))
+}

@@ -4,14 +4,16 @@
 
 mod bare;
 mod counters;
+mod dns;
 mod fleet;
 mod observer;
 mod pods;
 mod report;
+mod services;
 mod steady_state;
 mod streams;
 
-use std::path::PathBuf;
+use std::{net::IpAddr, path::PathBuf};
 
 use clap::{Parser, ValueEnum};
 
@@ -31,6 +33,11 @@ struct Options {
     /// The JSON of a small run, to show the growth from it
     #[arg(long, value_name = "FILE")]
     small: Option<PathBuf>,
+    /// How the size `dns` calls this program in a pod's network namespace
+    #[arg(long, hide = true, requires = "name")]
+    time_lookups_at: Option<IpAddr>,
+    #[arg(long, hide = true)]
+    name: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -41,18 +48,26 @@ enum Size {
     Full,
     /// 200 MB through exec and logs, on real kubelets
     Streams,
+    /// Lookups from a leased pod, on real kubelets
+    Dns,
 }
 
 fn main() {
     let (options, mut report) = (Options::parse(), Report::default());
+    if let (Some(server), Some(name)) = (options.time_lookups_at, &options.name) {
+        return dns::time_lookups(server, name);
+    }
     match options.size {
+        Size::Dns => dns::measure(&mut report),
         Size::Streams => streams::measure(&mut report),
         size => {
             let mut fleet = Fleet::start(options.syncer);
             steady_state::tutorial(&mut fleet, &mut report);
+            services::mirror(&fleet);
             fleet.grow(if size == Size::Full { 1000 } else { 100 });
             pods::burst(&fleet, options.small.as_deref(), &mut report);
             pods::latency(&fleet, &mut report);
+            services::endpoint_delay(&fleet, &mut report);
             steady_state::idle(&fleet, &mut report);
             steady_state::window_edge(&fleet, &mut report);
             steady_state::unrelated_secrets(&fleet, &mut report);
@@ -60,6 +75,7 @@ fn main() {
             steady_state::relist(&fleet, &mut report);
             steady_state::restart(&mut fleet, &mut report);
             pods::removal(&fleet, &mut report);
+            services::unrelated(&fleet, &mut report);
         }
     }
     print!("\n{report}");

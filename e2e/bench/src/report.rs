@@ -30,13 +30,11 @@ impl Report {
 
     /// The target is `factor` times the baseline.
     pub fn against(&mut self, name: &str, value: f64, unit: &'static str, baseline: f64, factor: f64) {
-        self.add(Figure {
-            name: name.to_owned(),
-            unit,
-            value,
-            baseline: Some(baseline),
-            most: Some(baseline * factor),
-        });
+        self.beside(name, value, unit, baseline, Some(baseline * factor));
+    }
+
+    pub fn beside(&mut self, name: &str, value: f64, unit: &'static str, baseline: f64, most: Option<f64>) {
+        self.add(Figure { name: name.to_owned(), unit, value, baseline: Some(baseline), most });
     }
 
     fn add(&mut self, figure: Figure) {

@@ -33,11 +33,7 @@ pub fn tutorial(fleet: &mut Fleet, report: &mut Report) {
     let lease = format!("{SYSTEM}/{}", FIRST.deployment("syncer"));
     let holder = || COMPUTING.get("leases", &lease)["spec"]["holderIdentity"].text().to_owned();
     let (leader, standby) = (holder(), fleet.start_syncer());
-    let pod = merged(
-        fleet::pod("hello", &FIRST.vnode("node1"), 0),
-        yaml("spec: {volumes: null, containers: [{volumeMounts: null}]}"),
-    );
-    fleet.computing.flood("POST", 1, |_| (format!("/api/v1/namespaces/{TEAM}/pods"), pod.clone()));
+    fleet.computing.flood("POST", 1, |_| fleet::lone_pod("hello"));
     fleet.observer.until(Milestone::Running, "hello", 1);
     for (name, pid) in
         [("syncer", fleet.syncer_pid()), ("manager", fleet.manager.0.id()), ("proxier", fleet.proxier.0.id())]

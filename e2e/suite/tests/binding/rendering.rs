@@ -61,6 +61,27 @@ fn values_reach_the_anchor_and_the_namespace_or_are_refused_by_name() {
 }
 
 #[test]
+fn writing_services_and_policies_takes_consent_and_a_worker_that_can_check_ranges() {
+    for helm in HELMS {
+        let writable = |options: &str| {
+            let rendered = objects(&render(helm, "kubeocean-worker", options).succeeds());
+            let rules = rendered.iter().flat_map(|role| role["rules"].items());
+            let creating = rules.filter(|rule| rule["verbs"].items().contains(&json!("create")));
+            let resources: Vec<_> = creating.flat_map(|rule| rule["resources"].items()).collect();
+            ["services", "networkpolicies"].map(|resource| resources.contains(&&json!(resource)))
+        };
+        assert_eq!(writable("--kube-version 1.30.0"), [false, false]);
+        // `helm upgrade --reuse-values` of an earlier release lacks these defaults.
+        assert_eq!(writable("--set services=null,resolver=null,networkPolicy.translate=null"), [false, false]);
+        for (value, expected) in [("services.enabled", [true, false]), ("networkPolicy.translate", [false, true])] {
+            assert_eq!(writable(&format!("--kube-version 1.31.0-eks-1 --set {value}=true")), expected);
+            render(helm, "kubeocean-worker", &format!("--kube-version 1.30.9 --set {value}=true"))
+                .fails_with("need Kubernetes 1.31");
+        }
+    }
+}
+
+#[test]
 #[ignore = "long"]
 fn rendered_charts_apply_upgrade_and_show_no_drift_and_a_quota_keeps_lending_stopped() {
     load_image();

@@ -122,7 +122,7 @@ fn the_admission_policy_can_check_the_largest_objects_against_a_hundred_ranges()
     let wide = json!({ "ipBlock": { "cidr": lab::address("0.0/16"), "except": ranges } });
     let peers: Value = addresses(500)
         .map(|address| json!({ "ipBlock": { "cidr": format!("{address}/32") } }))
-        .chain(vec![wide; 5])
+        .chain(vec![wide; 40])
         .collect();
     attempt(egress(&peers.to_string())).unwrap();
 }
