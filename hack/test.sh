@@ -73,11 +73,19 @@ stage_leasing() {
   leasing_tests
 }
 
+# network_tests FILTER...
+network_tests() {
+  KUBEOCEAN_LAB_MEMORY_GIB=${KUBEOCEAN_LAB_MEMORY_GIB:-8} e2e/lab/lab.sh run --busy --policies -- \
+    bash -c 'e2e/suite/load-images.sh && exec "$@"' - "${CARGO_TEST[@]}" --test network -- --test-threads 1 --show-output "$@"
+}
+
 stage_network() {
   need_programs curl
   need_tools policies spark metrics-server
-  KUBEOCEAN_LAB_MEMORY_GIB=${KUBEOCEAN_LAB_MEMORY_GIB:-8} e2e/lab/lab.sh run --busy --policies -- \
-    bash -c 'e2e/suite/load-images.sh && exec "$@"' - "${CARGO_TEST[@]}" --test network -- --test-threads 1 --show-output
+  network_tests
+  # The oldest worker that takes the owner's consent has other CEL functions for ranges.
+  [[ $("${CARGO_TEST[@]}" --test network -- --list) == *fence::* ]] || die "no network test matches 'fence::'"
+  WORKER_KUBERNETES_VERSION=1.31.4 network_tests fence::
 }
 
 stage_own-clusters() { in_busy_lab 1 e2e/suite/own-clusters-test.sh; }

@@ -41,7 +41,7 @@ busy_api_flags() {
     --proxy-client-cert-file=front-proxy/client.crt --proxy-client-key-file=front-proxy/client.key \
     --requestheader-client-ca-file=front-proxy/ca.crt --requestheader-allowed-names=front-proxy-client \
     --requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group \
-    --requestheader-extra-headers-prefix=X-Remote-Extra-
+    --requestheader-extra-headers-prefix=X-Remote-Extra- --enable-aggregator-routing
 }
 
 # A real node's pod range is fixed by the lab's routes, so the allocator must find it taken before the kubelet registers.

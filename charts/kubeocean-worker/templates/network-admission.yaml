@@ -23,7 +23,7 @@ spec:
     # The borrower can get a token of any ServiceAccount in the mount namespace.
     - name: by-the-borrower
       expression: request.userInfo.username.startsWith('system:serviceaccount:{{ .Values.namespace.name }}:')
-    {{- if not $network.services }}
+    {{- if not $hasConsent }}
     - name: not-the-way-to-the-computing-cluster
       expression: "!(request.kind.kind == 'EndpointSlice' && request.name in ['kubeocean-api', 'kubeocean-dns'])"
     {{- end }}
@@ -57,17 +57,19 @@ spec:
               [ip(text)].all(address, !variables.denied.exists(range, range.containsIP(address))))))
     - message: each rule must name its peers, and none by a namespace selector
       expression: variables.peers.all(peers, size(peers) > 0 && peers.all(peer, !has(peer.namespaceSelector)))
-    # These are two expressions, since each has a cost limit of its own.
+    # Each of these two has a cost limit of its own. They avoid containsCIDR, which in 1.31 and early 1.32 is true only for
+    # ranges that start at the same address.
     - message: a rule must name no block within the ranges that the owner denies
       expression: |-
-        variables.peers.all(peers, peers.all(peer, !has(peer.ipBlock) ||
-          [cidr(peer.ipBlock.cidr)].all(block, variables.denied.all(range, !range.containsCIDR(block)))))
+        variables.peers.all(peers, peers.all(peer, !has(peer.ipBlock) || [cidr(peer.ipBlock.cidr)].all(block, [block.ip()].all(first,
+          !variables.denied.exists(range, range.containsIP(first) && range.prefixLength() <= block.prefixLength())))))
     - message: a block must leave out the ranges that the owner denies
       expression: |-
         variables.peers.all(peers, peers.all(peer, !has(peer.ipBlock) || [cidr(peer.ipBlock.cidr)].all(block,
           block.prefixLength() == (block.ip().family() == 4 ? 32 : 128) ||
-          [peer.ipBlock.?except.orValue([])].all(excepts, variables.denied.all(range, !block.containsCIDR(range) ||
-            string(range) in excepts || excepts.exists(except, cidr(except).containsCIDR(range)))))))
+          [peer.ipBlock.?except.orValue([])].all(excepts, variables.denied.all(range,
+            !block.containsIP(range.ip()) || string(range) in excepts || excepts.exists(text,
+              [cidr(text)].all(except, except.containsIP(range.ip()) && except.prefixLength() <= range.prefixLength())))))))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -95,7 +97,7 @@ spec:
     count/endpointslices.discovery.k8s.io: {{ add (mul $network.maxServices 4) 200 | quote }}
     {{- end }}
     {{- if $network.translate }}
-    # The chart's own count too, of which there are up to four.
+    # The chart's own count too, of which there are four.
     count/networkpolicies.networking.k8s.io: {{ add $network.maxPolicies 4 | quote }}
     {{- end }}
 {{- end }}

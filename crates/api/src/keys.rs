@@ -25,7 +25,7 @@ pub mod label {
     pub const GUARD: &str = "kubeocean.io/guard-pod";
     /// On a physical pod that a NetworkPolicy of the computing cluster selects for ingress. The worker chart closes it.
     pub const INGRESS_POLICY: &str = "kubeocean.io/ingress-policy";
-    /// The same for egress. The value is `with-dns` if a rule allows port 53, and otherwise `without-dns`.
+    /// The same for egress. The value is `with-dns` if the pod may ask the owner's resolver, and otherwise `without-dns`.
     pub const EGRESS_POLICY: &str = "kubeocean.io/egress-policy";
     /// Followed by a hash of the key, this stands for a label that is held back from a physical pod, so that it can be selected.
     pub const ALIAS_PREFIX: &str = "kubeocean.io/label-";
@@ -78,7 +78,9 @@ pub mod annotation {
     pub const VIRTUAL_NAME: &str = "kubeocean.io/virtual-name";
     /// The Secrets that a copied volume names, as `namespace/name,...` in the computing cluster.
     pub const VOLUME_SECRETS: &str = "kubeocean.io/volume-secrets";
-    /// A mirrored Service stays while a physical pod lives that was created by this time, since that may know its address.
+    /// The other namespaces whose pods have looked a mirrored Service up, with commas between them, or `*` for any.
+    pub const KNOWN_IN: &str = "kubeocean.io/known-in";
+    /// A mirrored Service stays while a pod of those namespaces or of its own lives that was created by this time.
     pub const KNOWN_UNTIL: &str = "kubeocean.io/known-until";
 
     // On the anchor, the binding that the worker serves. The name is also on what the manager makes.

@@ -30,29 +30,6 @@ metadata:
 
 ---
 # Source: kubeocean-worker/templates/network-policies.yaml
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: "kubeocean-egress"
-  namespace: "kubeocean-worker"
-  labels:
-    app.kubernetes.io/instance: kubeocean-worker
-    app.kubernetes.io/name: kubeocean-worker
-    app.kubernetes.io/part-of: kubeocean
-spec:
-  # Policies add up, so a pod with egress rules of its own gets nothing from this one.
-  podSelector: {matchExpressions: [{key: kubeocean.io/egress-policy, operator: DoesNotExist}]}
-  policyTypes: [Egress]
-  egress:
-    - to:
-        - podSelector: {}
-        - ipBlock: {cidr: 0.0.0.0/0, except: ["169.254.0.0/16","100.100.100.200/32","168.63.129.16/32"]}
-        - ipBlock: {cidr: "::/0", except: ["fe80::/10","fd00:ec2::254/128","fd00:ec2::23/128","fd20:ce::254/128"]}
-    - to:
-        - ipBlock: {cidr: 168.63.129.16/32}
-      ports: [{protocol: UDP, port: 53}, {protocol: TCP, port: 53}]
----
-# Source: kubeocean-worker/templates/network-policies.yaml
 # Closes a pod that the borrower's policies select, also before the network plugin has applied their translations.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -81,6 +58,44 @@ metadata:
 spec:
   podSelector: {matchExpressions: [{key: kubeocean.io/egress-policy, operator: Exists}]}
   policyTypes: [Egress]
+---
+# Source: kubeocean-worker/templates/network-policies.yaml
+# The resolver may lie in a denied range, which no translated rule can name. Without one, this keeps its place in the quota.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: "kubeocean-resolver"
+  namespace: "kubeocean-worker"
+  labels:
+    app.kubernetes.io/instance: kubeocean-worker
+    app.kubernetes.io/name: kubeocean-worker
+    app.kubernetes.io/part-of: kubeocean
+spec:
+  podSelector: {matchLabels: {kubeocean.io/egress-policy: with-dns}}
+  policyTypes: [Egress]
+---
+# Source: kubeocean-worker/templates/network-policies.yaml
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: "kubeocean-egress"
+  namespace: "kubeocean-worker"
+  labels:
+    app.kubernetes.io/instance: kubeocean-worker
+    app.kubernetes.io/name: kubeocean-worker
+    app.kubernetes.io/part-of: kubeocean
+spec:
+  # Policies add up, so a pod with egress rules of its own gets nothing from this one.
+  podSelector: {matchExpressions: [{key: kubeocean.io/egress-policy, operator: DoesNotExist}]}
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - podSelector: {}
+        - ipBlock: {cidr: 0.0.0.0/0, except: ["169.254.0.0/16","100.100.100.200/32","168.63.129.16/32"]}
+        - ipBlock: {cidr: "::/0", except: ["fe80::/10","fd00:ec2::254/128","fd00:ec2::23/128","fd20:ce::254/128"]}
+    - to:
+        - ipBlock: {cidr: 168.63.129.16/32}
+      ports: [{protocol: UDP, port: 53}, {protocol: TCP, port: 53}]
 
 ---
 # Source: kubeocean-worker/templates/fences.yaml
@@ -119,7 +134,7 @@ spec:
     services.loadbalancers: "0"
     services.nodeports: "0"
     count/endpointslices.discovery.k8s.io: "2200"
-    # The chart's own count too, of which there are up to four.
+    # The chart's own count too, of which there are four.
     count/networkpolicies.networking.k8s.io: "504"
 
 ---
@@ -332,17 +347,19 @@ spec:
               [ip(text)].all(address, !variables.denied.exists(range, range.containsIP(address))))))
     - message: each rule must name its peers, and none by a namespace selector
       expression: variables.peers.all(peers, size(peers) > 0 && peers.all(peer, !has(peer.namespaceSelector)))
-    # These are two expressions, since each has a cost limit of its own.
+    # Each of these two has a cost limit of its own. They avoid containsCIDR, which in 1.31 and early 1.32 is true only for
+    # ranges that start at the same address.
     - message: a rule must name no block within the ranges that the owner denies
       expression: |-
-        variables.peers.all(peers, peers.all(peer, !has(peer.ipBlock) ||
-          [cidr(peer.ipBlock.cidr)].all(block, variables.denied.all(range, !range.containsCIDR(block)))))
+        variables.peers.all(peers, peers.all(peer, !has(peer.ipBlock) || [cidr(peer.ipBlock.cidr)].all(block, [block.ip()].all(first,
+          !variables.denied.exists(range, range.containsIP(first) && range.prefixLength() <= block.prefixLength())))))
     - message: a block must leave out the ranges that the owner denies
       expression: |-
         variables.peers.all(peers, peers.all(peer, !has(peer.ipBlock) || [cidr(peer.ipBlock.cidr)].all(block,
           block.prefixLength() == (block.ip().family() == 4 ? 32 : 128) ||
-          [peer.ipBlock.?except.orValue([])].all(excepts, variables.denied.all(range, !block.containsCIDR(range) ||
-            string(range) in excepts || excepts.exists(except, cidr(except).containsCIDR(range)))))))
+          [peer.ipBlock.?except.orValue([])].all(excepts, variables.denied.all(range,
+            !block.containsIP(range.ip()) || string(range) in excepts || excepts.exists(text,
+              [cidr(text)].all(except, except.containsIP(range.ip()) && except.prefixLength() <= range.prefixLength())))))))
 ---
 # Source: kubeocean-worker/templates/policy-fields.yaml
 # Generated by hack/generate.sh. Do not edit.

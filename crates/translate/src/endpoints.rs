@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use kubeocean_api::names::{API_MIRROR, DNS_MIRROR, DNS_RESPONDER_PORT};
 use serde_json::{Value, json};
 
-use crate::{Labels, anchor::Anchor, json};
+use crate::{Labels, anchor::Anchor, json, network::NetworkTerms};
 
 /// The most endpoints that one EndpointSlice may hold.
 const MAX_ENDPOINTS: usize = 1000;
@@ -51,6 +51,13 @@ impl Targets {
             addresses: addresses.into_iter().map(|address| address.to_string()).collect(),
             ports: DNS.ports.iter().map(port).collect(),
         }
+    }
+
+    /// Without the addresses for which the worker would refuse the whole slice.
+    pub fn outside_denied(&self, terms: &NetworkTerms) -> Self {
+        let allowed =
+            self.addresses.iter().filter(|address| !address.parse().is_ok_and(|address| terms.denies(address)));
+        Self { addresses: allowed.cloned().collect(), ports: self.ports.clone() }
     }
 
     /// Each address with each of its ports of this protocol.

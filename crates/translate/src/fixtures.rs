@@ -106,7 +106,7 @@ pub fn service(edit: Value) -> Service {
 }
 
 pub fn mirror_of(service: &Service, address: &str) -> ServiceMirror {
-    let mut mirror = service.mirror(&terms(""), &anchor(), now());
+    let mut mirror = service.mirror(&terms(""), &anchor(), &Default::default());
     let created =
         json!({ "metadata": { "uid": "u", "creationTimestamp": json::time(now()) }, "spec": { "clusterIP": address } });
     apply_merge_patch(&mut mirror, &created);

@@ -4,14 +4,13 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use futures::join;
 use ipnet::IpNet;
-use jiff::Timestamp;
-use kubeocean_translate::pod::PodId;
+use kubeocean_translate::{network::service::Knowers, pod::PodId};
 use tokio::{sync::Notify, time::timeout};
 
 use crate::worker::{PodIndex, PodMapping, PodSource, WorkerCaches};
 
-/// A kubelet reports a pod's address a second or two after its first container has started. Clients give up after five.
-const REPORT_WAIT: Duration = Duration::from_secs(4);
+/// A kubelet reports a pod's address about this long after it has started the containers.
+const REPORT_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Clients {
     worker: Arc<WorkerCaches>,
@@ -23,8 +22,7 @@ pub struct Clients {
 pub struct Asker {
     /// Present if it can be only this pod.
     pub pod: Option<PodId>,
-    /// When the youngest of them was created.
-    pub created: Timestamp,
+    pub pods: Knowers,
 }
 
 impl Clients {
@@ -63,7 +61,9 @@ impl Clients {
                 }
             }
         };
-        timeout(REPORT_WAIT, wait).await.ok()?
+        // No report comes while a hook runs or an image is pulled, and a hook may be waiting for this answer.
+        let starting = || Asker::among(&self.worker.pods.find(&PodIndex::Starting)).filter(|_| is_private(source));
+        timeout(REPORT_WAIT, wait).await.unwrap_or_else(|_| starting())
     }
 
     fn candidates(&self, source: IpAddr) -> Vec<Arc<PodMapping>> {
@@ -85,6 +85,18 @@ impl Clients {
 impl Asker {
     fn among(pods: &[Arc<PodMapping>]) -> Option<Self> {
         let created = pods.iter().map(|pod| pod.created).max()?;
-        Some(Self { pod: if let [only] = pods { Some(only.of.clone()) } else { None }, created })
+        let namespaces = pods.iter().map(|pod| pod.of.namespace.clone()).collect();
+        Some(Self {
+            pod: if let [only] = pods { Some(only.of.clone()) } else { None },
+            pods: Knowers { namespaces, created },
+        })
+    }
+}
+
+/// Whether it is in one of the ranges that pod networks are usually taken from, which include 100.64.0.0/10.
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_private() || matches!(address.octets(), [100, 64..128, ..]),
+        IpAddr::V6(address) => address.is_unique_local(),
     }
 }

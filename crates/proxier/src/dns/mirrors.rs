@@ -24,12 +24,12 @@ use kubeocean_translate::{
     names,
     network::{
         NetworkTerms, Origin,
-        service::{FAILED_MIRROR, Service, ServiceMirror, is_out_of_room, mirror_name},
+        service::{FAILED_MIRROR, Knowers, Service, ServiceMirror, is_out_of_room, mirror_name},
         slice::{SERVICE_LABEL, Slice},
     },
 };
 use tokio::{
-    sync::{Mutex, watch},
+    sync::{Mutex, Notify, watch},
     time::sleep,
 };
 
@@ -44,7 +44,15 @@ const AFTER_REFUSAL: SignedDuration = SignedDuration::from_secs(10);
 const SURELY_SETTLED: SignedDuration = SignedDuration::from_secs(60);
 /// While the worker does not answer, a lookup is held up this long and then gets the address all the same.
 const KEEP_DEADLINE: Duration = Duration::from_secs(1);
-const ATTEMPTS: usize = 3;
+const KEEP_RETRY: Duration = Duration::from_secs(1);
+/// A write and the look at its result count as one each.
+const ATTEMPTS: usize = 5;
+
+/// Why a mirror was not written. One that is passing is tried again at once.
+enum Failure {
+    Passing(String),
+    Lasting(String),
+}
 
 #[derive(Default, PartialEq)]
 struct StoredAnchor {
@@ -63,6 +71,9 @@ pub struct Mirrors {
     completed: Arc<Table<String, Timestamp>>,
     /// Until when, and why. `None` stands for every Service.
     refusals: Table<Option<Origin>, (Timestamp, String)>,
+    /// The pods that got a mirror's address while the worker would not record that, by the mirror's name.
+    unrecorded: Table<String, Knowers>,
+    has_unrecorded: Notify,
     writers: [Mutex<()>; WRITERS],
     originals: Objects,
     slices: Objects,
@@ -93,6 +104,8 @@ impl Mirrors {
                 old.inspect(|old| table.set(&old.uid, None));
                 let young = new.filter(|new| clock::now().duration_since(new.created) < SURELY_SETTLED);
                 young.inspect(|new| table.set(&new.uid, Some(clock::now())));
+            } else if let Some((_, revived)) = old.zip(new).filter(|(old, new)| old.is_emptied() && !new.is_emptied()) {
+                table.set(&revived.uid, Some(clock::now()));
             }
         });
         Self {
@@ -101,6 +114,8 @@ impl Mirrors {
             cache: cache.indexed_by(|mirror| mirror.addresses.iter().copied().filter_map(reverse_name).collect()),
             completed,
             refusals: Table::default(),
+            unrecorded: Table::default(),
+            has_unrecorded: Notify::new(),
             writers: Default::default(),
             originals: Objects::of::<EndpointSlice>(computing),
             slices: Objects::of::<EndpointSlice>(worker).within(mount),
@@ -115,7 +130,32 @@ impl Mirrors {
     }
 
     pub async fn watch(&self) {
-        self.cache.watch().await;
+        futures::join!(self.cache.watch(), self.record_later());
+    }
+
+    /// Never returns.
+    async fn record_later(&self) {
+        loop {
+            self.has_unrecorded.notified().await;
+            sleep(KEEP_RETRY).await;
+            for (name, _) in self.unrecorded.all() {
+                let missing = || self.by_name(&name)?.patch_keeping(&self.unrecorded.get(&name)?);
+                if let Some(patch) = missing() {
+                    let calls = self.cache.objects().because("pods have looked up its Service");
+                    let _ = self.cache.write_through(calls.patch(&name, &patch)).await;
+                }
+                if missing().is_none() {
+                    self.unrecorded.set(&name, None);
+                } else {
+                    self.has_unrecorded.notify_one();
+                }
+            }
+        }
+    }
+
+    fn keep_later(&self, name: &String, asker: &Asker) {
+        self.unrecorded.set(name, Some(self.unrecorded.get(name).unwrap_or_default().and(&asker.pods)));
+        self.has_unrecorded.notify_one();
     }
 
     pub async fn anchor_synced(&self) {
@@ -150,7 +190,10 @@ impl Mirrors {
     /// The Service's mirror, once the worker's nodes have applied it and it is kept for the asker. Else it says why not.
     pub async fn usable(&self, service: &Service, asker: &Asker) -> Option<Arc<ServiceMirror>> {
         let is_prepared = |mirror: &Arc<ServiceMirror>| {
-            is_ours(mirror) && self.time_to_settle(mirror).is_zero() && keeping(mirror, service, asker).is_none()
+            is_ours(mirror)
+                && !mirror.is_emptied()
+                && self.time_to_settle(mirror).is_zero()
+                && keeping(mirror, service, asker).is_none()
         };
         if let Some(mirror) = self.by_name(&mirror_name(&service.id)).filter(is_prepared) {
             return Some(mirror);
@@ -188,49 +231,79 @@ impl Mirrors {
             .await;
         let (calls, mut found) =
             (self.cache.objects().because(format!("a pod looks up the Service {}", service.id)), self.by_name(&name));
+        let mut failure = String::new();
         for _ in 0..ATTEMPTS {
-            let mirror = match found {
-                Some(mirror) => mirror,
-                None => self.create(&calls, service, asker).await?,
-            };
-            if !is_ours(&mirror) {
-                return Err(format!("the name {name} is taken"));
-            }
-            let Some(patch) = keeping(&mirror, service, asker) else { return Ok(mirror) };
-            match self.cache.write_through(calls.clone().with_deadline(KEEP_DEADLINE).patch(&name, &patch)).await {
-                // The syncer has just changed or removed it.
-                Err(error) if error.is_conflict() || error.is_not_found() => {
-                    found = self.cache.write_through(calls.get(&name)).await.map_err(|error| error.message)?;
+            let mirror = match found.take() {
+                Some(mirror) if !is_ours(&mirror) => return Err(format!("the name {name} is taken")),
+                Some(mirror) if !mirror.is_emptied() => mirror,
+                emptied => {
+                    match self.write(&calls, service, emptied.as_deref(), asker).await {
+                        Ok(()) => {}
+                        Err(Failure::Lasting(why)) => return Err(why),
+                        Err(Failure::Passing(why)) => failure = why,
+                    }
+                    found = self.by_name(&name);
+                    continue;
                 }
-                _ => return Ok(mirror),
+            };
+            let Some(patch) = keeping(&mirror, service, asker) else { return Ok(mirror) };
+            if self.unrecorded.get(&name).is_none() {
+                match self.cache.write_through(calls.clone().with_deadline(KEEP_DEADLINE).patch(&name, &patch)).await {
+                    Ok(_) => return Ok(mirror),
+                    // The syncer has just changed or removed it.
+                    Err(error) if error.is_conflict() || error.is_not_found() => {
+                        found = self.cache.write_through(calls.get(&name)).await.map_err(|error| error.message)?;
+                        failure = error.message;
+                        continue;
+                    }
+                    Err(_) => {}
+                }
             }
+            self.keep_later(&name, asker);
+            return Ok(mirror);
         }
-        Err("it keeps changing".to_owned())
+        Err(failure)
     }
 
-    async fn create(&self, calls: &Objects, service: &Service, asker: &Asker) -> Result<Arc<ServiceMirror>, String> {
+    /// Creates a mirror with its endpoints, or makes an `emptied` one lead to a Service that has come back.
+    async fn write(
+        &self,
+        calls: &Objects,
+        service: &Service,
+        emptied: Option<&ServiceMirror>,
+        asker: &Asker,
+    ) -> Result<(), Failure> {
         let (now, own) = (clock::now(), Some(service.id.clone()));
-        self.refusals
-            .all()
-            .iter()
-            .filter(|(_, (until, _))| *until <= now)
-            .for_each(|(key, _)| self.refusals.set(key, None));
-        if let Some((_, why)) = self.refusals.get(&None).or_else(|| self.refusals.get(&own)) {
-            return Err(why);
+        for (key, _) in self.refusals.all().iter().filter(|(_, (until, _))| *until <= now) {
+            self.refusals.set(key, None);
+        }
+        let no_room = self.refusals.get(&None).filter(|_| emptied.is_none());
+        if let Some((_, why)) = no_room.or_else(|| self.refusals.get(&own)) {
+            return Err(Failure::Lasting(why));
         }
         let stored = self.anchors.only().unwrap_or_default();
-        let anchor = stored.anchor.as_ref().ok_or("the owner has stopped lending")?;
+        let anchor = stored.anchor.as_ref().ok_or(Failure::Lasting("the owner has stopped lending".to_owned()))?;
         // The endpoints are read first, so that a mirror is not left without them if that fails.
         let selection = ListParams::default().labels(&format!("{SERVICE_LABEL}={}", service.id.name));
-        let originals =
-            self.originals.within(&service.id.namespace).list(&selection).await.map_err(|error| error.to_string())?;
-        let created = self.cache.create(calls, &service.mirror(&stored.terms, anchor, asker.created.max(now))).await;
-        let mirror = created.map_err(|error| {
-            let key = if is_out_of_room(&error.message) { None } else { own };
-            self.refusals.set(&key, Some((clock::now() + AFTER_REFUSAL, error.message.clone())));
-            error.message
+        let originals = self.originals.within(&service.id.namespace).list(&selection).await;
+        let originals = originals.map_err(|error| Failure::Passing(error.to_string()))?;
+        let written =
+            match emptied.and_then(|mirror| Some((mirror, mirror.patch_towards(Some(service), &stored.terms)?))) {
+                Some((mirror, patch)) => self.cache.write_through(calls.patch(&mirror.name, &patch)).await,
+                None => {
+                    let knowers = asker.pods.and(&Knowers::in_its_namespace(now));
+                    self.cache.create(calls, &service.mirror(&stored.terms, anchor, &knowers)).await
+                }
+            };
+        let mirror = written.map_err(|error| {
+            let is_full = is_out_of_room(&error.message);
+            if !is_full && !error.is_refusal() {
+                return Failure::Passing(error.message);
+            }
+            self.refusals.set(&own.filter(|_| !is_full), Some((clock::now() + AFTER_REFUSAL, error.message.clone())));
+            Failure::Lasting(error.message)
         })?;
-        let mirror = mirror.ok_or("the worker's answer cannot be read")?;
+        let mirror = mirror.ok_or(Failure::Lasting("the worker's answer cannot be read".to_owned()))?;
 
         let slices = originals.iter().filter_map(|slice| Slice::read(&slice.metadata, &slice.data, &self.vnode_prefix));
         let slices = slices.map(|slice| slice.mirror(service, &stored.terms, |node| self.vnodes.get(node).is_some()).0);
@@ -242,7 +315,7 @@ impl Mirrors {
             tracing::warn!(%error, "leaving a mirror's endpoints to the syncer");
         }
         self.completed.set(&mirror.uid, Some(clock::now()));
-        Ok(mirror)
+        Ok(())
     }
 
     /// One that exists is the syncer's, which is at least as new.
@@ -260,7 +333,6 @@ fn is_ours(mirror: &ServiceMirror) -> bool {
 
 /// The patch without which the mirror could go while the asker lives. The syncer keeps it for its own namespace's pods.
 fn keeping(mirror: &ServiceMirror, service: &Service, asker: &Asker) -> Option<serde_json::Value> {
-    mirror
-        .patch_keeping(asker.created)
-        .filter(|_| asker.pod.as_ref().is_none_or(|pod| pod.namespace != service.id.namespace))
+    let is_foreign = asker.pods.namespaces.iter().any(|namespace| *namespace != service.id.namespace);
+    is_foreign.then(|| mirror.patch_keeping(&asker.pods))?
 }

@@ -189,6 +189,10 @@ impl World {
         self.ask_as(POD, Transport::Udp, Rtype::A, asked).await
     }
 
+    fn mirror(&self) -> Value {
+        self.worker.list("services").into_iter().find(|one| one["metadata"]["labels"].is_object()).unwrap()
+    }
+
     fn writes(&self) -> String {
         self.worker
             .calls(WRITES, "*")
@@ -276,8 +280,7 @@ async fn many_first_lookups_make_one_mirror_and_wait_until_it_has_settled() {
 async fn a_mirror_is_kept_for_a_younger_pod_of_another_namespace_even_if_it_was_just_removed() {
     const CACHE: &str = "cache.other.svc.cluster.local";
     let world = World::new(0).await;
-    let mirror =
-        || world.worker.list("services").into_iter().find(|one| one["metadata"]["labels"].is_object()).unwrap();
+    let mirror = || world.mirror();
     let known_until = || {
         mirror()["metadata"]["annotations"]["kubeocean.io/known-until"]
             .as_str()
@@ -308,6 +311,39 @@ async fn a_mirror_is_kept_for_a_younger_pod_of_another_namespace_even_if_it_was_
 }
 
 #[tokio::test]
+async fn a_passing_failure_neither_fails_a_lookup_nor_loses_who_was_told() {
+    const CACHE: &str = "cache.other.svc.cluster.local";
+    let world = World::new(0).await;
+    world.worker.inject("create", "services", Fault::Refuse(500)).times(1);
+    assert_eq!(world.ask(CACHE).await, format!("NOERROR, {CACHE} 10.96.0.6"));
+    let known = |what: &str| world.mirror()["metadata"]["annotations"][format!("kubeocean.io/known-{what}")].clone();
+    assert_eq!(known("in"), "team");
+
+    let (before, down) = (known("until"), world.worker.inject("patch", "services", Fault::Refuse(503)));
+    world.add_pod("later", "node", json!({ "podIP": "10.2.0.6" }), now() + jiff::SignedDuration::from_hours(1));
+    until("the pod is known", || world.responder.clients.is_known("10.2.0.6".parse().unwrap()) == Some(true)).await;
+    assert_eq!(world.ask_as("10.2.0.6", Transport::Udp, Rtype::A, CACHE).await, format!("NOERROR, {CACHE} 10.96.0.6"));
+    assert_eq!(known("until"), before);
+    down.lift();
+    until("it is recorded", || known("until") != before).await;
+}
+
+#[tokio::test]
+async fn the_mirror_of_a_service_that_has_come_back_leads_to_it_before_it_is_handed_out() {
+    let world = World::new(0).await;
+    world.ask(DB).await;
+    let name = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
+    let (mirror, selector) = (name(&world.mirror()), world.mirror()["spec"]["selector"].clone());
+    world.worker.edit("services", &format!("{MOUNT}/{mirror}"), |mirror| {
+        mirror["spec"]["selector"] = json!({ "kubeocean.io/no-pod": "deleted" });
+    });
+    world.worker.delete("endpointslices", &format!("{MOUNT}/{}", name(&world.worker.list("endpointslices")[0])));
+    until("it is seen", || world.responder.mirrors.by_name(&mirror).unwrap().is_emptied()).await;
+    assert_eq!(world.ask(DB).await, format!("NOERROR, {DB} 10.96.0.6"));
+    assert_eq!((&world.mirror()["spec"]["selector"], world.worker.list("endpointslices").len()), (&selector, 1));
+}
+
+#[tokio::test]
 async fn only_leased_pods_are_answered_also_before_their_address_is_reported() {
     let world = World::new(0).await;
     let code = async |source: &str| world.ask_as(source, Transport::Udp, Rtype::A, "example.com").await[..7].to_owned();
@@ -319,6 +355,8 @@ async fn only_leased_pods_are_answered_also_before_their_address_is_reported() {
     world.add_pod("starting", "ranged", json!({}), now());
     until("the pod is known", || world.responder.clients.is_known("10.9.0.1".parse().unwrap()).is_some()).await;
     assert_eq!(code("10.2.7.9").await, "NOERROR");
+    // A pod that is stuck in a hook may have any address of a pod network.
+    assert_eq!(<[_; 2]>::from(join!(code("100.64.0.1"), code("203.0.113.1"))), ["NOERROR", "REFUSED"]);
     let report = async {
         tokio::task::yield_now().await;
         world.worker.patch("pods", &format!("{MOUNT}/starting"), json!({ "status": { "podIP": "10.9.0.1" } }));

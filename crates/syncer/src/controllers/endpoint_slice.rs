@@ -31,7 +31,7 @@ pub struct Snapshot {
 struct Service {
     mirrored: Mirrored,
     /// The slices of the Service in the computing cluster, or the proxiers that answer in its place.
-    originals: Vec<Arc<Targets>>,
+    originals: Vec<Targets>,
     /// The address of its mirror in the worker, which the worker chart makes.
     cluster_ip: Option<String>,
     /// Our slice of that mirror.
@@ -78,11 +78,12 @@ impl Controller for EndpointSliceController<'_> {
     }
 
     fn observe(&self, _: &Singleton, _: Timestamp) -> Snapshot {
+        let terms = self.network.terms.get();
         let services = self.network.originals.iter().map(|service| Service {
             mirrored: service.mirrored,
             originals: match self.network.responders().filter(|_| service.mirrored.mirror == DNS_MIRROR) {
-                Some(responders) => vec![Arc::new(responders)],
-                None => service.slices.all(),
+                Some(responders) => vec![responders.outside_denied(&terms)],
+                None => service.slices.all().iter().map(|slice| slice.outside_denied(&terms)).collect(),
             },
             cluster_ip: self.network.cluster_ip(service.mirrored.mirror),
             slice: self.slices.get(&self.slices.objects().key(service.mirrored.mirror)),
@@ -128,7 +129,7 @@ fn plan_slice(snapshot: &Snapshot, service: &Service) -> Option<Action> {
         return None;
     }
     let (anchor, cluster_ip) = (snapshot.anchor.as_ref()?, service.cluster_ip.as_ref()?);
-    let wanted = mirrored.targets(service.originals.iter().map(|slice| &**slice), cluster_ip);
+    let wanted = mirrored.targets(&service.originals, cluster_ip);
     let is_outdated = service.slice.as_ref().is_none_or(|slice| slice.content != wanted);
     is_outdated.then(|| Action::Apply { name, manifest: mirrored.manifest(&wanted, cluster_ip, anchor) })
 }
@@ -157,7 +158,7 @@ mod tests {
         ] {
             let service = Service {
                 mirrored: API,
-                originals: vec![Arc::new(targets("10.0.0.1"))],
+                originals: vec![targets("10.0.0.1")],
                 cluster_ip: Some("10.96.0.9".to_owned()),
                 slice: present.map(|address| {
                     Arc::new(MirrorSlice {

@@ -11,11 +11,15 @@ use crate::{
     model::{
         health::WorkerHealth,
         keys::NamespaceName,
-        node_state::WaitReason,
         objects::StoredAnchor,
         services::{MirroredService, NamespaceServices, Progress, Stored, Variables},
     },
-    state::{Stores, binding::SettingsStore, capacity::Waits, services::Services, worker::claimed_anchor},
+    state::{
+        Stores,
+        binding::SettingsStore,
+        services::{Services, VariableTakers},
+        worker::claimed_anchor,
+    },
 };
 
 pub struct Snapshot {
@@ -26,11 +30,15 @@ pub struct Snapshot {
     anchor: Option<Arc<Anchor>>,
     /// Whether a pod waits for these variables.
     is_awaited: bool,
+    /// Whether a pod runs that reads them when it restarts.
+    has_takers: bool,
 }
 
 pub enum Plan {
     /// Nothing is to be done before a change, or before a refusal ends at this time.
     Wait(Option<Timestamp>),
+    /// Says what keeps the deleted ConfigMap from going.
+    Held(String),
     Create(Value),
     Patch {
         name: String,
@@ -44,7 +52,7 @@ pub struct ServiceVariablesController<'a> {
     settings: &'a SettingsStore,
     worker_health: &'a Signal<WorkerHealth>,
     anchors: &'a Cache<StoredAnchor>,
-    waits: &'a Waits,
+    takers: VariableTakers<'a>,
 }
 
 impl<'a> ServiceVariablesController<'a> {
@@ -54,7 +62,7 @@ impl<'a> ServiceVariablesController<'a> {
             settings: &stores.binding.settings,
             worker_health: &stores.health.worker,
             anchors: &stores.worker.lending.anchor,
-            waits: &stores.capacity.waits,
+            takers: stores.variable_takers(),
         }
     }
 }
@@ -76,7 +84,8 @@ impl Controller for ServiceVariablesController<'_> {
             namespace: namespace.clone(),
             services: can_write.then(|| self.services.of_namespace(namespace)),
             anchor: claimed_anchor(self.anchors, &self.settings.get().identity),
-            is_awaited: self.waits.has_group(&WaitReason::Services(namespace.clone())),
+            is_awaited: self.takers.wait_in(namespace),
+            has_takers: self.takers.run_in(namespace),
         }
     }
 
@@ -97,7 +106,9 @@ impl Controller for ServiceVariablesController<'_> {
         let variables = |one: &MirroredService| Some(service_variables::of(&one.service, one.mirror.as_ref()?));
         let wanted: Labels = namespace.services.iter().filter_map(variables).flatten().collect();
         match (&namespace.variables, &snapshot.anchor) {
-            (Some(present), _) if present.held_by.is_some() => Plan::Wait(None),
+            (Some(present), _) if let Some(finalizers) = &present.held_by => {
+                Plan::Held(format!("the finalizer {} holds the ConfigMap {}", finalizers.join(", "), present.name))
+            }
             (Some(present), _) if wanted.is_empty() => Plan::Delete(present.clone()),
             (Some(present), _) => {
                 json::merge_patch(&json!(present.content.values), &json!(wanted)).map_or(Plan::Wait(None), |data| {
@@ -105,7 +116,7 @@ impl Controller for ServiceVariablesController<'_> {
                     Plan::Patch { name: present.name.clone(), patch }
                 })
             }
-            (None, Some(anchor)) if snapshot.is_awaited && !wanted.is_empty() => {
+            (None, Some(anchor)) if (snapshot.is_awaited || snapshot.has_takers) && !wanted.is_empty() => {
                 Plan::Create(service_variables::config_map(snapshot.namespace.as_ref(), &wanted, anchor))
             }
             (None, _) => Plan::Wait(None),
@@ -117,6 +128,10 @@ impl Controller for ServiceVariablesController<'_> {
         let calls = cache.objects().because(format!("the mirrored Services of {namespace} have changed"));
         let written = match plan {
             Plan::Wait(Some(_)) => return Ok(()),
+            Plan::Held(why) => {
+                progress.set(namespace, Some(Progress::Failing(why.clone())));
+                return Ok(());
+            }
             Plan::Wait(None) => Ok(()),
             Plan::Create(manifest) => cache.create(&calls, manifest).await.map(drop),
             Plan::Patch { name, patch } => cache.write_through(calls.patch(name, patch)).await.map(drop),

@@ -80,6 +80,8 @@ impl CacheHealth {
 pub struct NetworkProblems {
     /// The DNS Service, as `namespace/name`, while it has no ready endpoint.
     pub empty_dns: Option<String>,
+    /// Whether an endpoint of the DNS Service is in a range that the owner denies.
+    pub is_dns_denied: bool,
     /// The `-intranet` Services whose load balancers have only host names.
     pub without_address: Vec<String>,
     pub terms: Arc<NetworkTerms>,

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
 use kube::Client;
-use kubeocean_api::names::DNS_RESPONDER_PORT;
+use kubeocean_api::names::{API_MIRROR, DNS_RESPONDER_PORT};
 use kubeocean_runtime::{Cache, Object, Objects, cache::WatchHealth, together};
 use kubeocean_translate::{
     endpoints::{Mirrored, Targets},
@@ -100,6 +100,11 @@ impl<'a> NetworkView<'a> {
         self.services.by_name(mirror)?.addresses.first().map(ToString::to_string)
     }
 
+    /// Whether the worker's first address family is IPv6.
+    pub fn is_ipv6(&self) -> bool {
+        self.services.by_name(API_MIRROR).is_some_and(|mirror| mirror.addresses.first().is_some_and(IpAddr::is_ipv6))
+    }
+
     /// The proxiers that take the leased pods' lookups. `None` if those go straight to the cluster's DNS.
     pub fn responders(&self) -> Option<Targets> {
         let mut proxiers = self.proxiers.all();
@@ -153,10 +158,12 @@ impl<'a> NetworkView<'a> {
         let is_synced = dns.slices.is_synced() && self.originals.iter().all(|service| service.intranet.is_synced());
         let is_empty = dns.intranet_address().is_none() && dns.slices.all().iter().all(|slice| slice.is_empty());
         let twins = self.originals.iter().filter_map(|service| service.intranet.only());
+        let (terms, slices) = (self.terms.get(), dns.slices.all());
         is_synced.then(|| NetworkProblems {
+            is_dns_denied: slices.iter().any(|slice| slice.outside_denied(&terms) != **slice),
             empty_dns: is_empty.then(|| format!("{}/{}", dns.mirrored.namespace, dns.mirrored.service)),
             without_address: twins.filter(|twin| twin.address.is_none()).map(|twin| twin.name.clone()).collect(),
-            terms: self.terms.get(),
+            terms,
         })
     }
 

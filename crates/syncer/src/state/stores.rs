@@ -18,7 +18,7 @@ use super::{
     mirrors::{MirrorView, Sources},
     network::NetworkView,
     network_policies::NetworkPolicies,
-    services::Services,
+    services::{Services, VariableTakers},
     worker::Worker,
 };
 use crate::model::settings::Identity;
@@ -94,6 +94,11 @@ impl Stores {
 
     pub fn mirrors(&self) -> MirrorView<'_> {
         MirrorView { copies: &self.worker.copies, sources: &self.sources }
+    }
+
+    pub fn variable_takers(&self) -> VariableTakers<'_> {
+        let (virtual_pods, worker_pods) = (&self.computing.pods, &self.worker.lending.pods);
+        VariableTakers { waits: &self.capacity.waits, virtual_pods, worker_pods }
     }
 
     pub fn network(&self) -> NetworkView<'_> {

@@ -334,7 +334,10 @@ impl Triggers {
                 self.queues.evictions.enqueue_with(key.clone(), RELATED);
             }
             match self.stores.computing.pods.by_id(&physical.of) {
-                Some(pod) => self.needs_of(&pod),
+                Some(pod) => {
+                    self.needs_of(&pod);
+                    self.unmirrored_services_of(&pod);
+                }
                 None => self.network_policies_in(&physical.of.namespace),
             }
             self.room_changed(NodeName::new(&physical.node));

@@ -7,7 +7,7 @@
 //! | A mirror's progress, the variables | The pods that wait for them, once none is pending |
 //! | A NetworkPolicy | That policy, and the pods of its namespace |
 //! | A translation, a peer at home, a namespace, a server's address | The policies that depend on it |
-//! | A leased pod comes, ends or is relabelled | The policies that select it |
+//! | A leased pod comes, ends or is relabelled | The policies that select it, and its namespace's unmirrored Services |
 //! | A policy's outcome | The pods of its namespace |
 
 use std::sync::Arc;
@@ -111,8 +111,9 @@ impl Triggers {
     fn service_changed(&self, old: Seen<Service>, new: Seen<Service>) {
         let (services, Some(Service { id, .. })) = (&self.stores.services, new.or(old).map(|it| &**it)) else { return };
         // Most Services of a cluster are nothing to the leased pods.
-        let is_awaited = self.stores.capacity.waits.has_group(&WaitReason::Services(NamespaceName::new(&id.namespace)));
-        if services.originals.is_synced() && (is_awaited || services.has_mirror(id)) {
+        let (namespace, pods) = (NamespaceName::new(&id.namespace), &self.stores.worker.lending.pods);
+        let has_pods = self.stores.variable_takers().wait_in(&namespace) || pods.any_unfinished_of(&namespace);
+        if services.originals.is_synced() && (has_pods || services.has_mirror(id)) {
             self.queues.services.enqueue_with(id.clone(), OWN);
             self.namespace_services_changed(&id.namespace);
         }
@@ -131,6 +132,16 @@ impl Triggers {
             self.services_of(namespace);
         } else if let Some(WaitReason::Services(namespace)) = old {
             self.queues.service_variables.enqueue_with(namespace.clone(), RELATED);
+        }
+    }
+
+    /// A pod does not wait for the Services that are younger than it.
+    pub(super) fn unmirrored_services_of(&self, pod: &PackedVirtual) {
+        let services = &self.stores.services;
+        let originals = services.originals.find(&pod.id.namespace);
+        let mut unmirrored = originals.iter().filter(|it| it.needs_mirror() && !services.has_mirror(&it.id)).peekable();
+        if services.consent.is_given() && unmirrored.peek().is_some() && pod.unpack().has_service_links() {
+            unmirrored.for_each(|service| self.queues.services.enqueue_with(service.id.clone(), RELATED));
         }
     }
 

@@ -132,6 +132,52 @@ async fn a_refused_policy_leaves_its_pod_closed_and_warned() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_translation_that_cannot_be_narrowed_is_removed() {
+    let world = with_policy(true).await;
+    world.run_pod("app", json!({})).await;
+    world.worker.inject("patch", KIND, Fault::Refuse(422));
+    world.computing.delete_now("pods", &key("client1"));
+    world.until("the address is closed", || blocks(&world).is_empty()).await;
+    assert!(is_closed(&world, "app"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_whose_other_changes_are_refused_is_closed_all_the_same() {
+    let world = with_policy(true).await;
+    world.computing.delete(KIND, &key("closed"));
+    world.run_pod("app", json!({})).await;
+    world.worker.inject("patch", "pods", Fault::Refuse(403)).when(|call| call.body.to_string().contains("forbidden:1"));
+    world.change_pod("app", yaml("containers: [{image: 'forbidden:1'}]"));
+    world.settle().await;
+    world.computing.create(KIND, object(&key("new"), yaml("spec: {podSelector: {}, policyTypes: [Ingress]}")));
+    world.until("it is closed", || is_closed(&world, "app")).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_rules_of_a_deleted_policy_outlast_the_label_that_closed_its_pod() {
+    let world = with_policy(true).await;
+    world.run_pod("app", json!({})).await;
+    world.settle().await;
+    world.computing.delete(KIND, &key("closed"));
+    world.until("the pod is open", || !is_closed(&world, "app")).await;
+    assert_eq!(blocks(&world), ["10.1.0.1/32"]);
+    world.until("the translation has gone", || world.made(KIND).is_empty()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_range_that_the_owner_denies_later_is_closed_and_named() {
+    let world = with_policy(true).await;
+    world.run_pod("app", json!({})).await;
+    world.worker.patch("configmaps", ANCHOR, yaml("data: {deniedCIDRs: 10.0.0.0/8}"));
+    world.until("the address is closed", || blocks(&world).is_empty()).await;
+    world.settle().await;
+    assert_contains(&world.events("closed", "PeersDenied"), "10.1.0.1/32");
+    assert_eq!(world.binding().condition("DNSMirrored")["reason"], "EndpointsDenied");
+    let dns = world.worker.get("endpointslices", &format!("{MOUNT}/kubeocean-dns")).unwrap();
+    assert_eq!(dns["endpoints"].items().len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn without_consent_a_pod_runs_with_a_warning() {
     let world = with_policy(false).await;
     world.run_pod("app", json!({})).await;

@@ -179,6 +179,52 @@ async fn a_service_that_is_made_again_has_its_old_mirror() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_service_that_comes_after_its_pod_is_in_the_variables_of_a_restart() {
+    let world = with_consent().await;
+    world.run_pod("app", json!({})).await;
+    add_service(&world, &key("db"));
+    world.until("the variables are there", || variables(&world, "app")["DB_SERVICE_HOST"] == "10.96.0.101").await;
+
+    let full = world.worker.inject("create", "services", Fault::RefuseWith(403, "exceeded quota"));
+    add_service(&world, &key("cache"));
+    world.advance(minutes(10)).await;
+    assert_eq!(full.hits(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_pod_of_another_namespace_keeps_only_the_mirrors_that_were_looked_up_from_there() {
+    let world = with_consent().await;
+    world.run_pod("old", json!({})).await;
+    world.computing.create("namespaces", object("ci", json!({})));
+    world.computing.create("serviceaccounts", object("ci/default", json!({})));
+    world.computing.create("configmaps", object("ci/kube-root-ca.crt", json!({})));
+    ["ci/db", "ci/cache"].iter().for_each(|key| add_service(&world, key));
+    world.computing.create("pods", merged(virtual_pod("job", json!({})), yaml("metadata: {namespace: ci}")));
+    world.within(seconds(5), "the job runs", || world.physical("job").is("Ready")).await;
+    let looked_up = yaml("metadata: {annotations: {kubeocean.io/known-in: 'other,team'}}");
+    world.worker.patch("services", &world.copy("services", "cache").key(), looked_up);
+
+    world.computing.delete("pods", "ci/job");
+    world.advance(minutes(15)).await;
+    assert_eq!(["db", "cache"].map(|name| world.copy("services", name).is_object()), [false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_names_the_finalizer_that_holds_its_variables() {
+    let world = mirrored().await;
+    let name = world.physical("app")["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"].clone();
+    let map = format!("{MOUNT}/{}", name.text());
+    world.worker.patch("configmaps", &map, json!({ "metadata": { "finalizers": [FOREIGN_FINALIZER] } }));
+    world.worker.delete("configmaps", &map);
+    add_service(&world, &key("cache"));
+    world.add_pod("next", json!({}));
+    world.advance(seconds(10)).await;
+    assert_contains(&world.events("next", "FailedCreatePod"), FOREIGN_FINALIZER);
+    world.worker.patch("configmaps", &map, yaml("metadata: {finalizers: null}"));
+    world.until_ready("next").await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn all_that_was_made_for_a_namespace_goes_after_its_last_pod() {
     let world = mirrored().await;
     remove_pod(&world, "app").await;

@@ -1,6 +1,6 @@
 //! A Service of the computing cluster, and its mirror in the mount namespace.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::ObjectMeta};
@@ -12,12 +12,16 @@ use crate::{Labels, anchor::Anchor, json, names, pod::metadata::selectable_key};
 
 /// How far ahead a mirror's [`annotation::KNOWN_UNTIL`] is set, so that a stream of new pods costs one write in this time.
 const KNOWN_AHEAD: SignedDuration = SignedDuration::from_mins(10);
+/// With more namespaces than this in its [`annotation::KNOWN_IN`], a mirror counts as known in any.
+const MOST_NAMESPACES: usize = 50;
+const ANY_NAMESPACE: &str = "*";
 /// The fields that a mirror follows, besides its ports and selector.
 const CARRIED: [&str; 4] =
     ["internalTrafficPolicy", "publishNotReadyAddresses", "sessionAffinity", "sessionAffinityConfig"];
 const CARRIED_OF_A_PORT: [&str; 5] = ["appProtocol", "name", "port", "protocol", "targetPort"];
 /// No physical pod has this label.
 const NO_POD: &str = "kubeocean.io/no-pod";
+const DELETED: &str = "deleted";
 
 /// The reason of the Event about a Service whose mirror the worker refuses.
 pub const FAILED_MIRROR: &str = "FailedMirror";
@@ -47,9 +51,29 @@ pub struct ServiceMirror {
     pub of: Option<Origin>,
     pub addresses: Box<[IpAddr]>,
     pub known_until: Timestamp,
+    known_in: BTreeSet<String>,
     /// Present once it has been deleted: the finalizers that keep it from going.
     pub held_by: Option<Vec<String>>,
     shape: Value,
+}
+
+/// The pods that are told a mirror's address.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Knowers {
+    /// The Service's own always counts, and need not be among them.
+    pub namespaces: BTreeSet<String>,
+    /// When the youngest was created.
+    pub created: Timestamp,
+}
+
+impl Knowers {
+    pub fn in_its_namespace(created: Timestamp) -> Self {
+        Self { namespaces: BTreeSet::new(), created }
+    }
+
+    pub fn and(&self, others: &Self) -> Self {
+        Self { namespaces: &self.namespaces | &others.namespaces, created: self.created.max(others.created) }
+    }
 }
 
 /// The name of a Service's mirror. Older workers want it to start with a letter.
@@ -95,6 +119,11 @@ fn selecting_nothing(why: &str) -> Value {
 /// Whether the message of a failed create says that the worker has room for no further Service.
 pub fn is_out_of_room(message: &str) -> bool {
     message.contains("exceeded quota") || message.contains("range is full")
+}
+
+fn listed(namespaces: &BTreeSet<String>) -> String {
+    let is_any = namespaces.len() > MOST_NAMESPACES || namespaces.contains(ANY_NAMESPACE);
+    if is_any { ANY_NAMESPACE.to_owned() } else { Vec::from_iter(namespaces.iter().map(String::as_str)).join(",") }
 }
 
 fn ahead_of(time: Timestamp) -> Value {
@@ -144,24 +173,28 @@ impl Service {
         shape
     }
 
-    /// The mirror to create, for a pod that was created at `asker_created`.
-    pub fn mirror(&self, terms: &NetworkTerms, anchor: &Anchor, asker_created: Timestamp) -> Value {
+    /// The mirror to create for these pods.
+    pub fn mirror(&self, terms: &NetworkTerms, anchor: &Anchor, knowers: &Knowers) -> Value {
         let mut spec = self.mirrored_shape(terms);
         match *self.addresses {
             [only] => json::set(&mut spec, "ipFamilies", json!([if only.is_ipv4() { "IPv4" } else { "IPv6" }])),
             _ => json::set(&mut spec, "ipFamilyPolicy", "PreferDualStack"),
         }
         let mut metadata = self.id.dependent(&mirror_name(&self.id), Labels::new(), anchor);
-        metadata["annotations"][annotation::KNOWN_UNTIL] = ahead_of(asker_created);
+        metadata["annotations"][annotation::KNOWN_UNTIL] = ahead_of(knowers.created);
+        metadata["annotations"][annotation::KNOWN_IN] = listed(&knowers.namespaces).into();
         json!({ "metadata": metadata, "spec": spec })
     }
 }
 
 impl ServiceMirror {
     pub fn read(metadata: ObjectMeta, body: &Value, binding_uid: &str) -> Option<Self> {
-        let known_until = metadata.annotations.as_ref().and_then(|all| all.get(annotation::KNOWN_UNTIL)?.parse().ok());
+        let read = |key| metadata.annotations.as_ref().and_then(|all| all.get(key));
+        let known_until = read(annotation::KNOWN_UNTIL).and_then(|time| time.parse().ok());
+        let known_in = read(annotation::KNOWN_IN).into_iter().flat_map(|list| list.split_terminator(','));
         Some(Self {
             of: Origin::behind(&metadata, binding_uid),
+            known_in: known_in.map(str::to_owned).collect(),
             name: metadata.name?,
             uid: metadata.uid?,
             version: metadata.resource_version,
@@ -182,7 +215,7 @@ impl ServiceMirror {
     pub fn patch_towards(&self, service: Option<&Service>, terms: &NetworkTerms) -> Option<Value> {
         let emptied = || {
             let mut shape = self.shape.clone();
-            json::set(&mut shape, "selector", selecting_nothing("deleted"));
+            json::set(&mut shape, "selector", selecting_nothing(DELETED));
             shape
         };
         let wanted = service.map_or_else(emptied, |service| service.mirrored_shape(terms));
@@ -190,10 +223,27 @@ impl ServiceMirror {
         Some(json!({ "metadata": { "resourceVersion": self.version }, "spec": spec }))
     }
 
-    /// The patch that keeps it for a pod that was created at this time, unless it is kept for that pod already.
-    pub fn patch_keeping(&self, pod_created: Timestamp) -> Option<Value> {
-        let annotations = json!({ annotation::KNOWN_UNTIL: ahead_of(pod_created) });
-        (self.known_until < pod_created)
+    /// Whether it leads nowhere because its Service was deleted.
+    pub fn is_emptied(&self) -> bool {
+        self.shape["selector"] == selecting_nothing(DELETED)
+    }
+
+    /// Whether pods of this namespace may have been told its address.
+    pub fn is_known_in(&self, namespace: &str) -> bool {
+        self.of.as_ref().is_some_and(|id| id.namespace == namespace)
+            || [namespace, ANY_NAMESPACE].iter().any(|listed| self.known_in.contains(*listed))
+    }
+
+    /// The patch that keeps it for these pods, unless it is kept for them already.
+    pub fn patch_keeping(&self, knowers: &Knowers) -> Option<Value> {
+        let mut annotations = json!({});
+        if self.known_until < knowers.created {
+            annotations[annotation::KNOWN_UNTIL] = ahead_of(knowers.created);
+        }
+        if !knowers.namespaces.iter().all(|namespace| self.is_known_in(namespace)) {
+            annotations[annotation::KNOWN_IN] = listed(&(&self.known_in | &knowers.namespaces)).into();
+        }
+        (annotations != json!({}))
             .then(|| json!({ "metadata": { "resourceVersion": self.version, "annotations": annotations } }))
     }
 }
@@ -201,7 +251,7 @@ impl ServiceMirror {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{anchor, apply_merge_patch, mirror_of, now, service, terms};
+    use crate::fixtures::{anchor, apply_merge_patch, mirror_of, service, terms};
 
     #[test]
     fn a_mirror_is_a_plain_service_that_selects_only_its_own_namespaces_pods() {
@@ -216,7 +266,7 @@ mod tests {
             "selector": { "app": "db", alias: "a", "kubeocean.io/virtual-namespace": "team" },
             "ports": [{ "name": "sql", "port": 5432, "protocol": "TCP", "targetPort": "pg" }],
         });
-        assert_eq!(original.mirror(&terms(""), &anchor(), now())["spec"], expected);
+        assert_eq!(original.mirror(&terms(""), &anchor(), &Knowers::default())["spec"], expected);
     }
 
     #[test]
@@ -228,7 +278,11 @@ mod tests {
         ] {
             assert_eq!(service(spec).needs_mirror(), expected);
         }
-        let dual = service(json!({ "clusterIPs": ["fd00::5", "10.96.0.5"] })).mirror(&terms(""), &anchor(), now());
+        let dual = service(json!({ "clusterIPs": ["fd00::5", "10.96.0.5"] })).mirror(
+            &terms(""),
+            &anchor(),
+            &Knowers::default(),
+        );
         assert_eq!(
             [&dual["spec"]["ipFamilyPolicy"], &dual["spec"]["ipFamilies"]],
             [&json!("PreferDualStack"), &Value::Null]

@@ -40,7 +40,7 @@ impl NetworkTerms {
         }
     }
 
-    pub(super) fn denies(&self, address: IpAddr) -> bool {
+    pub(crate) fn denies(&self, address: IpAddr) -> bool {
         self.denied.iter().any(|range| range.contains(&address))
     }
 }

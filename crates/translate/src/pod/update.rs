@@ -128,6 +128,15 @@ pub fn pod(wanted: &Translated, physical: &PhysicalPod, were_resized: bool) -> O
     Some(patch)
 }
 
+/// The patch that adds these labels and nothing else, if the pod lacks one of them.
+pub fn missing_labels(labels: &Labels, physical: &PhysicalPod) -> Option<Value> {
+    let mut record = physical.record.clone();
+    record.labels.extend(labels.keys().cloned());
+    let annotations = json!({ annotation::MANAGED_KEYS: json!(record).to_string() });
+    (record != physical.record)
+        .then(|| json!({ "metadata": { "uid": physical.uid, "labels": labels, "annotations": annotations } }))
+}
+
 /// The patch that brings the deadline forward, if the pod's own or the lease's is earlier. It can never move back.
 pub fn deadline(pod: &VirtualPod, physical: &PhysicalPod, ends_at: Option<Timestamp>) -> Option<Value> {
     let seconds = bounds::deadline(&pod.spec, physical.start(), ends_at)?;

@@ -123,6 +123,15 @@ fn generate(random: &mut Rng) -> Value {
     spec
 }
 
+/// In a policy of both directions, kube-router takes an ingress rule for an egress rule too. So real nodes get one for each.
+fn by_direction(spec: &Value) -> Vec<Value> {
+    let only = |type_: &Value| {
+        let field = type_.text().to_lowercase();
+        json!({ "podSelector": spec["podSelector"], "policyTypes": [type_], &field: spec[&field] })
+    };
+    spec["policyTypes"].items().iter().map(only).collect()
+}
+
 #[test]
 fn who_reaches_whom_is_the_same_on_vnodes_as_on_real_nodes() {
     start();
@@ -136,11 +145,22 @@ fn who_reaches_whom_is_the_same_on_vnodes_as_on_real_nodes() {
     for seed in 0..ROUNDS {
         let mut random = Rng::with_seed(seed);
         let policies: Vec<_> = (0..3).map(|_| (random.usize(..2), generate(&mut random))).collect();
-        for site in [&real, &mixed] {
+        for (site, leases_web) in [(&real, false), (&mixed, true)] {
             for (index, (chosen, spec)) in policies.iter().enumerate() {
-                let name = format!("policy-{index}");
-                COMPUTING.delete("networkpolicies", &site.teams[1 - chosen].key(&name));
-                COMPUTING.put(&site.teams[*chosen].object("NetworkPolicy", &name, json!({ "spec": spec })));
+                let is_only_leased = leases_web
+                    && spec["podSelector"]["matchLabels"]
+                        .as_object()
+                        .is_some_and(|labels| !labels.values().any(|value| value == "db"));
+                let parts = if is_only_leased { vec![spec.clone()] } else { by_direction(spec) };
+                for (team, part) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+                    let (name, namespace) = (format!("policy-{index}-{part}"), &site.teams[team]);
+                    match parts.get(part).filter(|_| team == *chosen) {
+                        Some(spec) => {
+                            _ = COMPUTING.put(&namespace.object("NetworkPolicy", &name, json!({ "spec": spec })))
+                        }
+                        None => COMPUTING.delete("networkpolicies", &namespace.key(&name)),
+                    }
+                }
             }
         }
         // Once the real node has applied this, it has applied the earlier ones.

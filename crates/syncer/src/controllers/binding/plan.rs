@@ -140,6 +140,11 @@ fn report(snapshot: &BindingSnapshot, binding: &ClusterBinding, wait: Option<(&'
 type Finding = Result<(&'static str, &'static str), (&'static str, String)>;
 
 fn dns_finding(network: &NetworkProblems) -> Finding {
+    if network.is_dns_denied {
+        let message =
+            "lookups of leased pods may fail, since the owner's networkPolicy.deniedCIDRs covers pods of this cluster";
+        return Err(("EndpointsDenied", message.to_owned()));
+    }
     let Some(service) = &network.empty_dns else {
         return Ok(("EndpointsFound", "leased pods can reach this cluster's DNS"));
     };

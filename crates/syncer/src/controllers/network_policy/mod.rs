@@ -15,7 +15,7 @@ use kubeocean_translate::{
     pod::PodId,
 };
 
-use self::plan::{PolicyPlan, PolicySnapshot, PolicyWrite, plan_policy, rest};
+use self::plan::{PACE, PolicyPlan, PolicySnapshot, PolicyWrite, plan_policy, rest};
 use crate::{
     model::{
         health::WorkerHealth,
@@ -48,7 +48,7 @@ pub struct NetworkPolicyController<'a> {
     events: &'a Recorder,
     /// A pod that each policy was last seen to select. Looking at that first saves unpacking the others.
     selected: Table<Origin, PodId>,
-    /// When each policy was last translated.
+    /// When each policy was last translated, or was found to be gone.
     translated: Table<Origin, Timestamp>,
 }
 
@@ -96,20 +96,27 @@ impl<'a> NetworkPolicyController<'a> {
             pods.extend(self.policies.peers.of(namespace)?.find(namespace));
         }
         pods.retain(|pod| self.vnodes.node_behind(&pod.node).is_none());
-        Some(Surroundings { namespaces, pods, detours: self.network.detours()? })
+        Some(Surroundings { namespaces, pods, detours: self.network.detours()?, is_ipv6: self.network.is_ipv6() })
     }
 
+    /// A refusal stops no other write, and a part that cannot be brought up to date goes, since it may allow too much.
     async fn write(&self, id: &Origin, writes: &[PolicyWrite], reason: &str) -> Result<(), ApiError> {
         let cache = &self.policies.translations;
-        let calls = cache.objects().because(format!("the NetworkPolicy {id} {reason}"));
+        let (calls, mut outcome) = (cache.objects().because(format!("the NetworkPolicy {id} {reason}")), Ok(()));
         for write in writes {
-            match write {
-                PolicyWrite::Create(manifest) => _ = cache.write_through(calls.create(manifest)).await?,
-                PolicyWrite::Patch { name, patch } => _ = cache.write_through(calls.patch(name, patch)).await?,
-                PolicyWrite::Delete(stored) => cache.delete(&calls, &stored.name, &stored.uid).await?,
+            let result = match write {
+                PolicyWrite::Create(manifest) => cache.write_through(calls.create(manifest)).await.map(drop),
+                PolicyWrite::Patch(part, patch) => cache.write_through(calls.patch(&part.name, patch)).await.map(drop),
+                PolicyWrite::Delete(part) => cache.delete(&calls, &part.name, &part.uid).await,
+            };
+            match (&result, write) {
+                (Err(error), _) if !error.is_refusal() => return result,
+                (Err(_), PolicyWrite::Patch(part, _)) => _ = cache.delete(&calls, &part.name, &part.uid).await,
+                _ => {}
             }
+            outcome = outcome.and(result);
         }
-        Ok(())
+        outcome
     }
 }
 
@@ -142,7 +149,12 @@ impl Controller for NetworkPolicyController<'_> {
         let policy = match policies.originals.get(&id.to_string()) {
             Some(policy) if self.is_needed(&policy) => policy,
             Some(_) if !self.worker_pods.cache.health().is_current() => return PolicySnapshot::Blocked,
-            _ => return PolicySnapshot::Unneeded(present),
+            Some(_) => return PolicySnapshot::Unneeded(present),
+            None if policies.states.get(id).is_some() => return PolicySnapshot::JustGone(now),
+            None => {
+                let until = self.translated.get(id).map(|time| time + PACE).filter(|until| now < *until);
+                return until.map_or(PolicySnapshot::Unneeded(present), PolicySnapshot::Resting);
+            }
         };
         let last = policies.states.get(id).zip(self.translated.get(id));
         if let Some(until) = last.and_then(|(state, time)| rest(&policy, &state, time)).filter(|until| now < *until) {
@@ -169,7 +181,7 @@ impl Controller for NetworkPolicyController<'_> {
 
     async fn apply(&self, id: &Origin, plan: &PolicyPlan) -> Result<(), ApiError> {
         let (peers, states) = (&self.policies.peers, &self.policies.states);
-        let (policy, writes) = match plan {
+        let (policy, changes) = match plan {
             PolicyPlan::Wait(_) => return Ok(()),
             PolicyPlan::Remove(writes) => {
                 peers.hold(id, &BTreeSet::new());
@@ -178,22 +190,31 @@ impl Controller for NetworkPolicyController<'_> {
                 self.translated.set(id, None);
                 return self.write(id, writes, "selects no leased pod").await;
             }
-            PolicyPlan::Translate { policy, peer_namespaces, writes } => {
+            PolicyPlan::Linger(_) => {
+                states.set(id, None);
+                self.translated.set(id, Some(clock::now()));
+                return Ok(());
+            }
+            PolicyPlan::Translate { policy, peer_namespaces, changes } => {
                 peers.hold(id, peer_namespaces);
-                let Some(writes) = writes else { return Ok(()) };
-                (policy, writes)
+                let Some(changes) = changes else { return Ok(()) };
+                (policy, changes)
             }
         };
-        let (outcome, result) = match writes {
-            Err(refusal) => (Outcome::Refused(refusal.clone()), Ok(())),
-            Ok(writes) => match self.write(id, writes, "or its peers have changed").await {
-                Ok(()) => (Outcome::Written, Ok(())),
-                Err(error) if error.is_refusal() && !error.is_not_found() => {
-                    (Outcome::Refused(error.message.clone()), Err(error))
-                }
-                Err(error) => (Outcome::Failing(error.message.clone()), Err(error)),
-            },
+        let result = self.write(id, &changes.writes, "or its peers have changed").await;
+        let outcome = match (&changes.refusal, &result) {
+            (Some(refusal), _) => Outcome::Refused(refusal.clone()),
+            (None, Ok(())) => Outcome::Written,
+            (None, Err(error)) if error.is_refusal() && !error.is_not_found() => {
+                Outcome::Refused(error.message.clone())
+            }
+            (None, Err(error)) => Outcome::Failing(error.message.clone()),
         };
+        if let Some(peer) = &changes.denied_peer {
+            let message =
+                format!("Its peers in the ranges that the owner denies stay closed to leased pods, such as {peer}");
+            self.events.warning(policy.reference(), "PeersDenied", &message);
+        }
         if let Outcome::Refused(message) = &outcome {
             self.events.warning(
                 policy.reference(),
@@ -207,6 +228,10 @@ impl Controller for NetworkPolicyController<'_> {
     }
 
     fn requeue(plan: &PolicyPlan) -> Requeue {
-        Requeue::around(if let PolicyPlan::Wait(until) = plan { *until } else { None })
+        Requeue::around(match plan {
+            PolicyPlan::Wait(until) => *until,
+            PolicyPlan::Linger(until) => Some(*until),
+            _ => None,
+        })
     }
 }

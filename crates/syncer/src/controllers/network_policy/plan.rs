@@ -19,7 +19,7 @@ use crate::model::{
 };
 
 /// Each write makes the network plugin of every worker node work, so changes of peers are gathered for this long.
-const PACE: SignedDuration = SignedDuration::from_secs(1);
+pub const PACE: SignedDuration = SignedDuration::from_secs(1);
 const AFTER_REFUSAL: SignedDuration = SignedDuration::from_secs(30);
 
 pub enum PolicySnapshot {
@@ -27,6 +27,8 @@ pub enum PolicySnapshot {
     Blocked,
     /// The owner no longer allows translations, so those that exist cannot be removed.
     NotAllowed,
+    /// The policy is gone since the last pass, which is at this time.
+    JustGone(Timestamp),
     /// The policy is gone, or selects no leased pod.
     Unneeded(Vec<Arc<Stored<Translation>>>),
     /// The policy was translated as it is now, and is not looked at again before this time.
@@ -44,19 +46,28 @@ pub enum PolicySnapshot {
 
 pub enum PolicyWrite {
     Create(Value),
-    Patch { name: String, patch: Value },
+    Patch(Arc<Stored<Translation>>, Value),
     Delete(Arc<Stored<Translation>>),
 }
 
 pub enum PolicyPlan {
     Wait(Option<Timestamp>),
     Remove(Vec<PolicyWrite>),
-    /// The writes are absent until the namespaces have been listed. The error says why there can be none.
+    /// The policy has just gone. Its rules stay a moment, while the pods lose the labels that close them.
+    Linger(Timestamp),
+    /// The changes are absent until the namespaces have been listed.
     Translate {
         policy: Arc<NetworkPolicy>,
         peer_namespaces: BTreeSet<String>,
-        writes: Option<Result<Vec<PolicyWrite>, String>>,
+        changes: Option<PolicyChanges>,
     },
+}
+
+pub struct PolicyChanges {
+    pub writes: Vec<PolicyWrite>,
+    /// Why there can be no translation. The writes then remove the last one, which may allow too much.
+    pub refusal: Option<String>,
+    pub denied_peer: Option<String>,
 }
 
 /// Until when a policy that was last written or refused at `last` rests.
@@ -73,15 +84,19 @@ pub fn plan_policy(snapshot: &PolicySnapshot) -> PolicyPlan {
     match snapshot {
         PolicySnapshot::Blocked => PolicyPlan::Wait(None),
         PolicySnapshot::Resting(until) => PolicyPlan::Wait(Some(*until)),
+        PolicySnapshot::JustGone(now) => PolicyPlan::Linger(*now + PACE),
         PolicySnapshot::NotAllowed => PolicyPlan::Remove(Vec::new()),
         PolicySnapshot::Unneeded(present) => PolicyPlan::Remove(writes(Vec::new(), present)),
         PolicySnapshot::Needed { policy, peer_namespaces, around, present, terms, anchor } => {
-            let translate = |around| match policy.translate(around, terms, anchor) {
-                Ok(wanted) => Ok(writes(wanted, present)),
-                Err(refusal) => Err(refusal.to_string()),
-            };
-            let writes = around.as_ref().map(translate);
-            PolicyPlan::Translate { policy: policy.clone(), peer_namespaces: peer_namespaces.clone(), writes }
+            let changes = around.as_ref().map(|around| {
+                let wanted = policy.translate(around, terms, anchor);
+                PolicyChanges {
+                    refusal: wanted.as_ref().err().map(ToString::to_string),
+                    writes: writes(wanted.unwrap_or_default(), present),
+                    denied_peer: policy.denied_peer(around, terms).map(|range| range.to_string()),
+                }
+            });
+            PolicyPlan::Translate { policy: policy.clone(), peer_namespaces: peer_namespaces.clone(), changes }
         }
     }
 }
@@ -94,14 +109,14 @@ fn writes(wanted: Vec<Value>, present: &[Arc<Stored<Translation>>]) -> Vec<Polic
         match unwanted.iter().position(|stored| stored.name == name).map(|index| unwanted.swap_remove(index)) {
             None => creates.push(PolicyWrite::Create(manifest)),
             Some(stored) if stored.content.fingerprint == Translation::fingerprint_of(&manifest) => {}
-            Some(_) => {
+            Some(stored) => {
                 // A merge patch keeps what it does not name.
                 let spec = &manifest["spec"];
                 let pods = json!({ "matchLabels": null, "matchExpressions": spec["podSelector"]["matchExpressions"] });
                 let spec = json!({
                     "podSelector": pods, "policyTypes": spec["policyTypes"], "ingress": spec["ingress"], "egress": spec["egress"],
                 });
-                patches.push(PolicyWrite::Patch { name, patch: json!({ "spec": spec }) });
+                patches.push(PolicyWrite::Patch(stored, json!({ "spec": spec })));
             }
         }
     }

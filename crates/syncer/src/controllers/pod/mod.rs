@@ -128,7 +128,7 @@ impl<'a> PodController<'a> {
         PodNetwork {
             terms: self.network.terms.get(),
             services: (takes_variables && is_starting).then(readiness),
-            has_variables: takes_variables && services.variables_of(namespace).is_some(),
+            takes_variables,
             policies: self.policies.selecting(namespace, &pod.labels),
         }
     }

@@ -10,21 +10,19 @@ use jiff::Timestamp;
 use kubeocean_runtime::{ApiError, Cache, Controller, Requeue, Signal, clock, events::Recorder};
 use kubeocean_translate::network::{
     Origin,
-    service::{FAILED_MIRROR, is_out_of_room, mirror_name},
+    service::{FAILED_MIRROR, ServiceMirror, is_out_of_room, mirror_name},
 };
 
 use self::plan::{ServicePlan, ServiceSnapshot, ServiceWrite, Users, plan_service};
 use crate::{
-    model::{
-        health::WorkerHealth, keys::NamespaceName, node_state::WaitReason, objects::StoredAnchor, services::Progress,
-    },
+    model::{health::WorkerHealth, keys::NamespaceName, objects::StoredAnchor, services::Progress},
     state::{
         Stores,
         binding::SettingsStore,
-        capacity::{Reservations, Waits},
+        capacity::Reservations,
         computing::Vnodes,
         consent::TermsStore,
-        services::Services,
+        services::{Services, VariableTakers},
         worker::{WorkerPods, claimed_anchor},
     },
 };
@@ -38,7 +36,7 @@ pub struct ServiceController<'a> {
     vnodes: &'a Vnodes,
     worker_pods: &'a WorkerPods,
     reservations: &'a Reservations,
-    waits: &'a Waits,
+    takers: VariableTakers<'a>,
     events: &'a Recorder,
 }
 
@@ -53,13 +51,13 @@ impl<'a> ServiceController<'a> {
             vnodes: &stores.computing.vnodes,
             worker_pods: &stores.worker.lending.pods,
             reservations: &stores.capacity.reservations,
-            waits: &stores.capacity.waits,
+            takers: stores.variable_takers(),
             events: &stores.events,
         }
     }
 
     /// Only while a Service exists do the pods of its `namespace` keep its mirror by themselves.
-    fn users(&self, namespace: Option<&NamespaceName>) -> Users {
+    fn users(&self, mirror: &ServiceMirror, namespace: Option<&NamespaceName>) -> Users {
         if !self.worker_pods.cache.health().is_current() {
             return Users::Unknown;
         }
@@ -69,7 +67,8 @@ impl<'a> ServiceController<'a> {
             return Users::InNamespace;
         }
         let unfinished = self.worker_pods.all_leased().into_iter().filter(|pod| !pod.is_finished());
-        let times: Vec<_> = unfinished.map(|pod| pod.created).collect();
+        let times: Vec<_> =
+            unfinished.filter(|pod| mirror.is_known_in(&pod.of.namespace)).map(|pod| pod.created).collect();
         Users::Elsewhere(times.iter().copied().min().zip(times.iter().copied().max()))
     }
 
@@ -137,11 +136,14 @@ impl Controller for ServiceController<'_> {
             is_unbinding: settings.is_unbinding,
             anchor: claimed_anchor(self.anchors, &settings.identity),
             terms: self.terms.get(),
-            users: if mirror.is_some() { self.users(original.as_ref().and(Some(&namespace))) } else { Users::Unknown },
+            users: mirror
+                .as_ref()
+                .map_or(Users::Unknown, |mirror| self.users(mirror, original.as_ref().and(Some(&namespace)))),
+            has_takers: mirror.is_none() && self.takers.run_in(&namespace),
             slice_mirrors: services.slice_mirrors.find(id),
             progress: services.progress.get(id),
             no_room: services.no_room.get(),
-            is_awaited: self.waits.has_group(&WaitReason::Services(namespace)),
+            is_awaited: self.takers.wait_in(&namespace),
             original,
             slices,
             vnodes,

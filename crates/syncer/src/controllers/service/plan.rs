@@ -7,7 +7,7 @@ use kubeocean_translate::{
     anchor::Anchor,
     network::{
         NetworkTerms,
-        service::{Service, ServiceMirror},
+        service::{Knowers, Service, ServiceMirror},
         slice::{Slice, SliceMirror},
     },
 };
@@ -42,6 +42,8 @@ pub struct ServiceSnapshot {
     pub no_room: Option<Progress>,
     /// Whether a pod waits for its namespace's variables.
     pub is_awaited: bool,
+    /// Whether a pod runs that reads those when it restarts. It is found out only for a Service without a mirror.
+    pub has_takers: bool,
     pub users: Users,
 }
 
@@ -51,7 +53,7 @@ pub enum Users {
     Unknown,
     /// One of the Service's namespace runs or is about to, and so the others were not looked at.
     InNamespace,
-    /// When the oldest and the newest of all unfinished physical pods were created.
+    /// When the oldest and the newest of the unfinished pods in the namespaces that know it were created.
     Elsewhere(Option<(Timestamp, Timestamp)>),
 }
 
@@ -108,7 +110,8 @@ pub fn plan_service(snapshot: &ServiceSnapshot) -> ServicePlan {
     if let Some(mut patch) = patch {
         if original.is_none() {
             let newest = if let Users::Elsewhere(Some((_, newest))) = snapshot.users { newest.max(now) } else { now };
-            if let Some(mut keeping) = mirror.patch_keeping(newest.saturating_add(MARGIN).unwrap_or(newest)) {
+            let knowers = Knowers::in_its_namespace(newest.saturating_add(MARGIN).unwrap_or(newest));
+            if let Some(mut keeping) = mirror.patch_keeping(&knowers) {
                 patch["metadata"] = keeping["metadata"].take();
             }
         }
@@ -124,14 +127,21 @@ pub fn plan_service(snapshot: &ServiceSnapshot) -> ServicePlan {
 fn create(snapshot: &ServiceSnapshot, plan: &mut ServicePlan) {
     let (now, Some(original)) = (snapshot.now, &snapshot.original) else { return };
     let refusal = [&snapshot.progress, &snapshot.no_room].into_iter().flatten().find(|it| it.refusal(now).is_some());
+    // A refused mirror is not tried again and again for pods that run already.
+    let is_wanted =
+        snapshot.is_awaited || snapshot.has_takers && !matches!(snapshot.progress, Some(Progress::Refused { .. }));
     if let Some(Progress::Refused { until, .. }) = refusal {
         plan.progress = snapshot.progress.clone().filter(|own| own.refusal(now).is_some());
         plan.requeue_at = Some(*until);
-    } else if let (true, false, Some(anchor)) = (snapshot.is_awaited, snapshot.is_unbinding, &snapshot.anchor) {
+    } else if let (true, false, Some(anchor)) = (is_wanted, snapshot.is_unbinding, &snapshot.anchor) {
         plan.progress = snapshot.progress.clone().filter(|own| matches!(own, Progress::Failing(_)));
         plan.needs_slices = true;
         match &snapshot.mirror {
-            None => plan.writes.push(ServiceWrite::Create(original.mirror(&snapshot.terms, anchor, now))),
+            None => plan.writes.push(ServiceWrite::Create(original.mirror(
+                &snapshot.terms,
+                anchor,
+                &Knowers::in_its_namespace(now),
+            ))),
             Some(other) => {
                 let message = format!("the name {} is taken in the worker", other.name);
                 plan.progress = Some(Progress::refused(message, now));
@@ -160,7 +170,7 @@ fn follow_slices(snapshot: &ServiceSnapshot, original: &Service, mirror: &Servic
     plan.denied.sort();
     plan.writes.extend(remove_slices(snapshot, &wanted));
     if !matches!(plan.progress, Some(Progress::UsableAt(_))) {
-        let is_new = snapshot.now.duration_since(mirror.created) < MARGIN;
+        let is_new = snapshot.now.duration_since(mirror.created.max(original.created)) < MARGIN;
         plan.usable_after = Some(if is_new { snapshot.terms.settle_time } else { SignedDuration::ZERO });
     }
 }
@@ -189,7 +199,8 @@ mod tests {
 
     /// It is known to the pods that were created up to 50 minutes ago.
     fn mirror(edit: Value) -> Option<Arc<ServiceMirror>> {
-        let made = service().mirror(&NetworkTerms::default(), &fixtures::anchor(), ago(3600));
+        let made =
+            service().mirror(&NetworkTerms::default(), &fixtures::anchor(), &Knowers::in_its_namespace(ago(3600)));
         let (metadata, body) = fixtures::stored(merged(made, edit));
         ServiceMirror::read(metadata, &body, fixtures::BINDING_UID).map(Arc::new)
     }
@@ -256,6 +267,7 @@ mod tests {
                 progress: None,
                 no_room: None,
                 is_awaited: false,
+                has_takers: false,
                 users: Users::InNamespace,
             };
             edit(&mut snapshot);

@@ -5,7 +5,7 @@ mod peers;
 mod tests;
 mod translation;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::ObjectMeta};
@@ -127,25 +127,39 @@ impl NetworkPolicy {
     }
 }
 
-/// The labels by which the worker chart closes a physical pod that these policies select.
-pub fn isolation_labels<'a>(selecting: impl Iterator<Item = &'a NetworkPolicy> + Clone) -> Labels {
+/// The labels by which the worker chart closes a physical pod that these policies select, and that asks these `resolvers`.
+pub fn isolation_labels<'a>(
+    selecting: impl Iterator<Item = &'a NetworkPolicy> + Clone,
+    resolvers: &[IpAddr],
+) -> Labels {
     let mut labels = Labels::new();
     if selecting.clone().any(|policy| policy.ingress.is_some()) {
         labels.insert(label::INGRESS_POLICY.to_owned(), "true".to_owned());
     }
     let mut egress = selecting.filter_map(|policy| policy.egress.as_ref()).peekable();
     if egress.peek().is_some() {
-        let is_dns = |port: &Port| match &port.numbers {
-            Numbers::Named(name) => name.starts_with("dns"),
-            _ => port.covers(&port.protocol, DNS_PORT),
-        };
-        let allows_dns = egress.flatten().any(|rule| rule.ports.is_empty() || rule.ports.iter().any(is_dns));
+        let allows_dns = !resolvers.is_empty() && egress.flatten().any(|rule| rule.allows_dns(resolvers));
         labels.insert(label::EGRESS_POLICY.to_owned(), if allows_dns { "with-dns" } else { "without-dns" }.to_owned());
     }
     labels
 }
 
 impl Rule {
+    /// Whether it names the DNS port, or covers that port of peers among which a DNS server may be.
+    fn allows_dns(&self, resolvers: &[IpAddr]) -> bool {
+        let names_it = |port: &Port| match &port.numbers {
+            Numbers::Named(name) => name.starts_with("dns"),
+            numbers => *numbers == Numbers::Range(DNS_PORT, DNS_PORT),
+        };
+        let may_be_server = |peer: &Peer| match peer {
+            Peer::Pods { namespaces, .. } => namespaces.is_some(),
+            Peer::Block(block) => resolvers.iter().any(|address| block.contains(*address)),
+            Peer::Unreadable(_) => false,
+        };
+        let covers_it = self.ports.is_empty() || self.ports.iter().any(|port| port.covers(&port.protocol, DNS_PORT));
+        self.ports.iter().any(names_it) || covers_it && (self.peers.is_empty() || self.peers.iter().any(may_be_server))
+    }
+
     fn read(rule: &Value, peers: &str, field: &str) -> Self {
         let read = |(index, peer)| {
             let unreadable =

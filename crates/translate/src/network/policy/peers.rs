@@ -19,6 +19,8 @@ pub struct Surroundings {
     /// The pods of the policy's peer namespaces, but for those that are leased in this worker.
     pub pods: Vec<Arc<HomePod>>,
     pub detours: Vec<Detour>,
+    /// Whether the worker's first address family is IPv6.
+    pub is_ipv6: bool,
 }
 
 /// A server that leased pods reach by another address. A rule that allows the one must allow the other.

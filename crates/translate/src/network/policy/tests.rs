@@ -129,6 +129,7 @@ fn specs() -> impl Strategy<Value = Value> {
         json!({ "cidr": "0.0.0.0/0", "except": ["10.0.0.0/8"] }),
         json!({ "cidr": "10.1.0.0/16", "except": ["10.1.1.0/24"] }),
         json!({ "cidr": "169.254.169.254/32" }),
+        json!({ "cidr": "::/0" }),
         json!({ "cidr": "::/0", "except": ["2001:db9::/32"] }),
     ]);
     let peer = prop_oneof![
@@ -170,7 +171,7 @@ proptest! {
             let read = policy.peer_namespaces(namespaces.iter().map(|labels| &**labels));
             let pods = ends.iter().filter(|end| !end.is_leased()).filter_map(End::home_pod);
             let pods = pods.filter(|pod| read.contains(pod.namespace.as_str())).collect();
-            let around = Surroundings { namespaces: namespaces.clone(), pods, detours: Vec::new() };
+            let around = Surroundings { namespaces: namespaces.clone(), pods, ..Surroundings::default() };
             let manifests = policy.translate(&around, &terms, &anchor()).unwrap();
             in_worker.extend(manifests.into_iter().map(|mut one| ("mount".to_owned(), one["spec"].take())));
         }
@@ -179,7 +180,7 @@ proptest! {
             Some(namespace) => {
                 let pod = virtual_pod(json!({ "metadata": { "namespace": namespace, "labels": end.labels } }));
                 let selecting = policies.iter().filter(|one| one.id.namespace == *namespace && one.selects(&end.labels));
-                let physical = translated(&pod).selectable(&pod, &terms, isolation_labels(selecting));
+                let physical = translated(&pod).selectable(&pod, &terms, isolation_labels(selecting, &[]));
                 let metadata = physical.manifest(&anchor(), crate::fixtures::PLACEMENT)["metadata"].take();
                 End { namespace: Some("mount".to_owned()), labels: labels(metadata["labels"].clone()), ..end.clone() }
             }
@@ -246,5 +247,24 @@ fn a_peer_that_cannot_be_read_is_named() {
     for peer in [json!({ "ipBlock": { "cidr": "10.0.0.0/8", "except": ["ten"] } }), json!({ "newKind": {} })] {
         let refusal = egress(json!([{}, { "to": [peer] }]), &Surroundings::default()).unwrap_err();
         assert_eq!(refusal.field, "spec.egress[1].to[0]");
+    }
+}
+
+#[test]
+fn the_owners_resolver_is_opened_only_by_a_rule_that_could_reach_a_dns_server() {
+    let to = |peer: Value| json!({ "to": [peer] });
+    for (rule, expected) in [
+        (json!({}), "with-dns"),
+        (json!({ "to": [{ "ipBlock": { "cidr": "10.96.0.10/32" } }], "ports": [{ "port": 53 }] }), "with-dns"),
+        (to(json!({ "namespaceSelector": {} })), "with-dns"),
+        (to(json!({ "ipBlock": { "cidr": "192.0.2.0/24" } })), "with-dns"),
+        (to(json!({ "ipBlock": { "cidr": "198.51.100.0/24" } })), "without-dns"),
+        (to(json!({ "podSelector": {} })), "without-dns"),
+        (json!({ "ports": [{ "port": 443 }] }), "without-dns"),
+    ] {
+        let policy = policy("a", "p", &json!({ "policyTypes": ["Egress"], "egress": [rule] }));
+        let label =
+            |resolvers: &[IpAddr]| isolation_labels([&policy].into_iter(), resolvers)[label::EGRESS_POLICY].clone();
+        assert_eq!([label(&["192.0.2.53".parse().unwrap()]), label(&[])], [expected, "without-dns"], "{rule}");
     }
 }

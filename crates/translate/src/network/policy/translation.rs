@@ -24,6 +24,10 @@ use crate::{
 /// More addresses than this are spread over several policies, so that one pod's change rewrites only a small object.
 const ADDRESSES_PER_POLICY: usize = 400;
 
+/// A direction's policy type, its field, its rules' field for peers, and the label of the pods that it closes.
+const INGRESS: [&str; 4] = ["Ingress", "ingress", "from", label::INGRESS_POLICY];
+const EGRESS: [&str; 4] = ["Egress", "egress", "to", label::EGRESS_POLICY];
+
 /// The translated rules of one direction. An empty list of ports means every port.
 #[derive(Default)]
 struct Allowed {
@@ -39,7 +43,7 @@ struct Translator<'a> {
 }
 
 impl NetworkPolicy {
-    /// The policies that together allow what this one does, outside the denied ranges. There is at least one.
+    /// The policies that together allow what this one does, outside the denied ranges.
     pub fn translate(
         &self,
         around: &Surroundings,
@@ -52,33 +56,35 @@ impl NetworkPolicy {
             }
         }
         let translator = Translator { namespace: &self.id.namespace, around, terms };
-        let directions = [
-            self.ingress
-                .as_ref()
-                .map(|rules| (["Ingress", "ingress", "from", label::INGRESS_POLICY], translator.ingress(rules))),
-            self.egress
-                .as_ref()
-                .map(|rules| (["Egress", "egress", "to", label::EGRESS_POLICY], translator.egress(rules))),
-        ];
-        let directions: Vec<_> = directions.into_iter().flatten().collect();
-
-        // With the pods' labels in the selector, a translation that the owner no longer lets us remove selects nothing.
-        let closed = directions.iter().map(|([.., label], _)| expression(label, "Exists", []));
-        let pods = self.pods.physical(terms, closed.chain([in_namespaces([self.id.namespace.as_str()])]));
-        let types: Vec<_> = directions.iter().map(|([type_, ..], _)| type_).collect();
-        let count: usize =
-            directions.iter().flat_map(|(_, allowed)| allowed.addresses.values()).map(BTreeSet::len).sum();
-        // Doubling or halving the parts moves an address only between a part that stays and one that comes or goes.
-        let parts = count.div_ceil(ADDRESSES_PER_POLICY).next_power_of_two();
-        let manifest = |part: usize| {
-            let mut spec = json!({ "podSelector": pods, "policyTypes": types });
-            for ([_, field, peers, _], allowed) in &directions {
+        let ingress = self.ingress.as_ref().map(|rules| (INGRESS, translator.ingress(rules)));
+        let egress = self.egress.as_ref().map(|rules| (EGRESS, translator.egress(rules)));
+        // Each direction has its own policies, so that one holds while the pods wait for the other's label.
+        let mut manifests = Vec::new();
+        for ([type_, field, peers, label], allowed) in ingress.into_iter().chain(egress) {
+            // With that label in the selector, a translation that the owner no longer lets us remove selects nothing.
+            let scope = [expression(label, "Exists", []), in_namespaces([self.id.namespace.as_str()])];
+            let pods = self.pods.physical(terms, scope);
+            let count: usize = allowed.addresses.values().map(BTreeSet::len).sum();
+            // Doubling or halving the parts moves an address only between a part that stays and one that comes or goes.
+            let parts = count.div_ceil(ADDRESSES_PER_POLICY).next_power_of_two();
+            for part in 0..parts {
+                let mut spec = json!({ "podSelector": pods, "policyTypes": [type_] });
                 json::set(&mut spec, field, allowed.rules(peers, part, parts, terms));
+                let name = names::physical(&format!("{}/{field}/{part}", self.id.namespace), &self.id.name);
+                manifests.push(json!({ "metadata": self.id.dependent(&name, Labels::new(), anchor), "spec": spec }));
             }
-            let name = names::physical(&format!("{}/{part}", self.id.namespace), &self.id.name);
-            json!({ "metadata": self.id.dependent(&name, Labels::new(), anchor), "spec": spec })
+        }
+        Ok(manifests)
+    }
+
+    /// A block or a pod that it names, and that the translation leaves out because the owner denies all of it.
+    pub fn denied_peer(&self, around: &Surroundings, terms: &NetworkTerms) -> Option<IpNet> {
+        let translator = Translator { namespace: &self.id.namespace, around, terms };
+        let of_rule = |rule| {
+            let pods = translator.home_peers(rule).flat_map(|pod| pod.addresses.iter().copied().map(IpNet::from));
+            pods.chain(blocks(rule).into_iter().map(|block| block.range))
         };
-        Ok((0..parts).map(manifest).collect())
+        self.rules().flat_map(of_rule).filter(|range| terms.denied.iter().any(|denied| denied.contains(range))).min()
     }
 }
 
@@ -147,7 +153,12 @@ impl Translator<'_> {
     fn leased_peers(&self, rule: &Rule) -> Vec<Value> {
         let anywhere = || expression(label::VIRTUAL_NAMESPACE, "Exists", []);
         // Leased pods are usually in a denied range, so a block of every address would not cover them.
-        if blocks(rule).iter().any(|block| block.range.prefix_len() == 0 && block.except.is_empty()) {
+        let is_of_their_family = |block: &&Block| block.range.addr().is_ipv6() == self.around.is_ipv6;
+        if blocks(rule)
+            .iter()
+            .filter(is_of_their_family)
+            .any(|block| block.range.prefix_len() == 0 && block.except.is_empty())
+        {
             return vec![json!({ "podSelector": Selector::default().physical(self.terms, [anywhere()]) })];
         }
         let peer = |(namespaces, pods): (Option<&Selector>, &Selector)| {
@@ -184,7 +195,7 @@ fn blocks(rule: &Rule) -> Vec<Block> {
 }
 
 impl Block {
-    fn contains(&self, address: IpAddr) -> bool {
+    pub(super) fn contains(&self, address: IpAddr) -> bool {
         self.range.contains(&address) && !self.except.iter().any(|range| range.contains(&address))
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kubeocean_translate::{
+    Labels,
     network::{NetworkTerms, policy::isolation_labels},
     pod::{VirtualPod, isolated::IsolatedRoutes, physical::Translated},
 };
@@ -23,8 +24,8 @@ pub struct PodNetwork {
     pub terms: Arc<NetworkTerms>,
     /// Present for a pod that is yet to start, and takes the variables of mirrored Services.
     pub services: Option<ServicesReadiness>,
-    /// Whether its namespace has such variables.
-    pub has_variables: bool,
+    /// Also while its namespace has no Service: a container reads them again when it restarts.
+    pub takes_variables: bool,
     /// The policies that select it. `None` until the policies have been listed.
     pub policies: Option<Vec<SelectingPolicy>>,
 }
@@ -46,13 +47,19 @@ impl PodNetwork {
             .then(|| IsolatedRoutes::new(settings.spec.api_server_address.as_deref(), &self.terms))
     }
 
-    /// Adds what the owner's consent makes possible. A pod is closed as its policies say, whether they are written or not.
-    pub fn add_to(&self, mut translated: Translated, pod: &VirtualPod) -> Translated {
+    /// A pod is closed as its policies say, whether they are written or not.
+    pub fn isolation_labels(&self, settings: &Settings) -> Labels {
+        let selecting = self.policies.iter().flatten().filter(|_| self.terms.allows_policies);
+        let resolvers = if settings.spec.is_isolated() { self.terms.resolvers.as_slice() } else { &[] };
+        isolation_labels(selecting.map(|one| &*one.policy), resolvers)
+    }
+
+    /// Adds what the owner's consent makes possible.
+    pub fn add_to(&self, mut translated: Translated, pod: &VirtualPod, settings: &Settings) -> Translated {
         if self.terms.allows_services || self.terms.allows_policies {
-            let selecting = self.policies.iter().flatten().filter(|_| self.terms.allows_policies);
-            translated = translated.selectable(pod, &self.terms, isolation_labels(selecting.map(|one| &*one.policy)));
+            translated = translated.selectable(pod, &self.terms, self.isolation_labels(settings));
         }
-        if self.has_variables && pod.has_service_links() { translated.with_service_variables(pod) } else { translated }
+        if self.takes_variables { translated.with_service_variables(pod) } else { translated }
     }
 
     /// What the pod waits for while its policies are not in force.

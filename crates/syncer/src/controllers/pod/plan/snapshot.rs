@@ -73,7 +73,11 @@ impl PodSnapshot {
             Some(routes) => Translated::isolated(pod, node, allows_storage, &routes, domain)?,
             None => Translated::new(pod, node, allows_storage, routes, domain)?,
         };
-        Ok(self.network.add_to(translated.without(&held_back).yielding_to_env_from(pod, &self.env_keys), pod))
+        Ok(self.network.add_to(
+            translated.without(&held_back).yielding_to_env_from(pod, &self.env_keys),
+            pod,
+            &self.settings,
+        ))
     }
 
     /// The pod's status once it has taken over what the worker's kubelet reports.

@@ -111,18 +111,11 @@ impl Changes<'_> {
         // The routes bear only on new containers. The pod's volumes cannot change, and were allowed when it started.
         let no_routes = Routes::default();
         let wanted = snapshot.translate(pod, &physical.node, true, snapshot.routes.as_ref().unwrap_or(&no_routes));
-        let wanted = match wanted.and_then(|wanted| wanted.limited(physical.is_limited())) {
-            Ok(wanted) => wanted,
-            Err(refusal) => {
-                self.is_complete = false;
-                return self.plan.run([warn(&pod.id, "Unsupported", refusal)]);
-            }
-        };
+        let wanted = wanted.and_then(|wanted| wanted.limited(physical.is_limited()));
+        let has_changes = || wanted.as_ref().map_or(true, |wanted| update::pod(wanted, physical, true).is_some());
         match snapshot.network.policies_readiness(&snapshot.settings) {
             // New labels would close the pod before its policy is there, or open it before the policies are known.
-            PoliciesReadiness::Pending(_)
-                if snapshot.network.terms.allows_policies && update::pod(&wanted, physical, true).is_some() =>
-            {
+            PoliciesReadiness::Pending(None) if snapshot.network.terms.allows_policies && has_changes() => {
                 self.plan.wait = Some(snapshot.network.policies_wait(pod));
                 self.is_complete = false;
                 return;
@@ -131,14 +124,33 @@ impl Changes<'_> {
             PoliciesReadiness::Pending(_) => {}
             PoliciesReadiness::InForce => self.plan.history.policy_warning = None,
         }
+        let wanted = match wanted {
+            Ok(wanted) => wanted,
+            Err(refusal) => {
+                self.is_complete = false;
+                self.close();
+                return self.plan.run([warn(&pod.id, "Unsupported", refusal)]);
+            }
+        };
         if update::resize(&wanted, physical).is_some_and(|patch| self.resize(&wanted, patch)) {
             return;
         }
         // New containers may need the new annotations, so they wait for the next pass.
         if let Some(patch) = update::pod(&wanted, physical, false) {
-            return self.send(None, patch, "the virtual pod has changed");
+            if !self.send(None, patch, "the virtual pod has changed") {
+                self.close();
+            }
+            return;
         }
         self.add_ephemeral_containers(update::ephemeral(&wanted, physical));
+    }
+
+    /// A change that does not get through must not keep a pod open that a NetworkPolicy selects.
+    fn close(&mut self) {
+        let labels = self.snapshot.network.isolation_labels(&self.snapshot.settings);
+        if let Some(patch) = update::missing_labels(&labels, self.physical) {
+            self.send(None, patch, "a NetworkPolicy selects the pod");
+        }
     }
 
     /// Returns whether the resize is sent, together with every other change of the pod.
@@ -205,18 +217,22 @@ impl Changes<'_> {
                 format!("The worker has no Service {service}")
             }
             (None, Ok(_)) => {
-                let send = |patch| self.send(Some("ephemeralcontainers"), patch, "an ephemeral container was added");
+                let send =
+                    |patch| _ = self.send(Some("ephemeralcontainers"), patch, "an ephemeral container was added");
                 return patches.into_iter().for_each(send);
             }
         };
         self.plan.run([warn(&self.pod.id, FAILED_UPDATE, format!("Cannot add an ephemeral container: {obstacle}"))]);
     }
 
-    fn send(&mut self, subresource: Option<&'static str>, patch: Value, reason: &'static str) {
+    /// False while an earlier refusal holds the patch back.
+    fn send(&mut self, subresource: Option<&'static str>, patch: Value, reason: &'static str) -> bool {
         self.is_complete = false;
         let refused = |message| warn(&self.pod.id, FAILED_UPDATE, format!("The worker refused a change: {message}"));
-        let action = self.patch(subresource, patch, reason).unwrap_or_else(refused);
-        self.plan.run([action]);
+        let action = self.patch(subresource, patch, reason);
+        let is_sent = action.is_ok();
+        self.plan.run([action.unwrap_or_else(refused)]);
+        is_sent
     }
 
     /// The action that sends a patch, or the message of the refusal that still holds it back.
