@@ -15,10 +15,7 @@ use crate::{
         services::{MirroredService, NamespaceServices, Progress, Stored, Variables},
     },
     state::{
-        Stores,
-        binding::SettingsStore,
-        services::{Services, VariableTakers},
-        worker::claimed_anchor,
+        Stores, binding::SettingsStore, services::Services, variable_takers::VariableTakers, worker::claimed_anchor,
     },
 };
 

@@ -14,6 +14,7 @@ pub mod network;
 pub mod network_policies;
 pub mod services;
 mod stores;
+pub mod variable_takers;
 pub mod worker;
 
 pub use stores::Stores;

@@ -23,10 +23,9 @@ use kubeocean_translate::{
     },
 };
 
-use super::{capacity::Waits, computing::VirtualPods, consent::Consent, worker::WorkerPods};
+use super::consent::Consent;
 use crate::model::{
     keys::NamespaceName,
-    node_state::WaitReason,
     objects::StoredAnchor,
     services::{MirroredService, NamespaceServices, Progress, Stored, StoredSlice, Variables},
     settings::Identity,
@@ -133,23 +132,5 @@ impl Services {
             variables: self.variables_of(namespace.as_ref()),
             variables_progress: self.variables_progress.get(namespace),
         }
-    }
-}
-
-/// The pods that take the variables of their namespace's Services.
-pub struct VariableTakers<'a> {
-    pub waits: &'a Waits,
-    pub virtual_pods: &'a VirtualPods,
-    pub worker_pods: &'a WorkerPods,
-}
-
-impl VariableTakers<'_> {
-    pub fn wait_in(&self, namespace: &NamespaceName) -> bool {
-        self.waits.has_group(&WaitReason::Services(namespace.clone()))
-    }
-
-    pub fn run_in(&self, namespace: &NamespaceName) -> bool {
-        let unfinished = self.worker_pods.of_namespace(namespace).into_iter().filter(|pod| !pod.is_finished());
-        unfinished.filter_map(|pod| self.virtual_pods.by_id(&pod.of)).any(|pod| pod.unpack().has_service_links())
     }
 }

@@ -18,7 +18,8 @@ use super::{
     mirrors::{MirrorView, Sources},
     network::NetworkView,
     network_policies::NetworkPolicies,
-    services::{Services, VariableTakers},
+    services::Services,
+    variable_takers::VariableTakers,
     worker::Worker,
 };
 use crate::model::settings::Identity;

@@ -22,7 +22,8 @@ use crate::{
         capacity::Reservations,
         computing::Vnodes,
         consent::TermsStore,
-        services::{Services, VariableTakers},
+        services::Services,
+        variable_takers::VariableTakers,
         worker::{WorkerPods, claimed_anchor},
     },
 };
