@@ -47,15 +47,13 @@ fn bind_finds_openshifts_dns_service_without_helm_and_its_pods_name_no_user() {
     assert!(output.status.success() && said.contains("DNS Service is openshift-dns/dns-default"), "{said}");
     assert_recorded_as_helm_renders(&COMPUTING, "kubeocean");
     assert_eq!(dns_flags(), ["openshift-dns/dns-default"]);
-    let watches =
-        || ["openshift-dns", "kube-system"].map(|name| syncer_can(&format!("-n {name} watch endpointslices")));
-    assert_eq!(watches(), [true, false]);
+    let rights = ["watch", "patch"].map(|verb| syncer_can(&format!("-n openshift-dns {verb} endpointslices")));
+    assert_eq!(rights, [true, false]);
 
     // A value that the user gave outlives later runs.
     bind(Some("helm3"), "--set dnsService=kube-system/kube-dns").succeeds();
     bind(None, "").succeeds();
     eventually_eq!(dns_flags(), [""; 0]);
-    assert_eq!(watches(), [false, true]);
 
     unbind("").succeeds();
     COMPUTING.kubectl("delete -f -").input(NO_FIXED_USER).succeeds();

@@ -130,7 +130,11 @@ fn values_are_checked_first_add_up_over_runs_and_outlive_helm_upgrade() {
         .input("manager: {replicas: 1}")
         .succeeds();
     assert_eq!(quota(), json!({ "pods": "9", "requests.cpu": "500m", "secrets": "5" }));
-    assert_eq!(WORKER.names("networkpolicies", "lent", ""), [""; 0]);
+    // The fence goes, and the consent that the first bind gave stays.
+    assert_eq!(
+        WORKER.names("networkpolicies", "lent", ""),
+        ["kubeocean-default-deny-egress", "kubeocean-default-deny-ingress", "kubeocean-resolver"]
+    );
     let values = helm_json(&COMPUTING, "helm get values kubeocean");
     assert_eq!(json!([values["logging"]["level"], manager()["spec"]["replicas"]]), json!(["debug", 1]));
 
@@ -166,8 +170,9 @@ fn values_are_checked_first_add_up_over_runs_and_outlive_helm_upgrade() {
 #[test]
 fn bind_takes_over_an_installation_without_a_release_and_leaves_others_namespaces() {
     let own = COMPUTING.create(&json!({ "kind": "Namespace", "metadata": { "name": SYSTEM } }));
-    lend(None, &format!("--image {OTHER_IMAGE}"));
-    // What an earlier bind left: no record, and a mark on each object but a namespace that was there before.
+    let no_consent = "--worker-set services.enabled=false,networkPolicy.translate=false";
+    lend(Some("helm"), &format!("--image {OTHER_IMAGE} {no_consent}"));
+    // What an earlier bind left: no consent, no record, and a mark on each object but a namespace that was there before.
     for (cluster, release) in RELEASES {
         for object in objects(&cluster.run(&format!("helm get manifest {release}")).succeeds()) {
             let annotations = json!({
@@ -190,6 +195,9 @@ fn bind_takes_over_an_installation_without_a_release_and_leaves_others_namespace
     assert_eq!(untouchables(&pod), before);
     assert_eq!(manager()["spec"]["template"]["spec"]["containers"][0]["image"], OTHER_IMAGE);
     assert_eq!(WORKER.names("networkpolicies", MOUNT, ""), [""; 0]);
+    // The mount namespace is not new, so bind grants nothing more.
+    let question = format!("auth can-i --as system:serviceaccount:{MOUNT}:kubeocean-syncer -n {MOUNT} create services");
+    WORKER.kubectl(&question).attempt().unwrap_err();
 
     COMPUTING.remove("clusterbindings", FIRST.binding);
     for (cluster, release) in RELEASES {

@@ -167,13 +167,24 @@ fn a_stopped_leader_exits_cleanly_and_its_standby_goes_on() {
     team.run("after", VNODE3, json!({}));
 }
 
+fn credential_can(worker: &Cluster, action: &str) -> bool {
+    let question = format!("auth can-i --as system:serviceaccount:{MOUNT}:kubeocean-syncer {action}");
+    worker.kubectl(&question).attempt().is_ok()
+}
+
+#[test]
+fn without_consent_the_worker_credential_writes_no_service_or_policy() {
+    let _turn = turns::own(&SECOND);
+    assert!(credential_can(&WORKER2, "-n kubeocean-worker patch endpointslices/kubeocean-dns"));
+    for action in ["create services", "create networkpolicies", "patch endpointslices/other"] {
+        assert!(!credential_can(&WORKER2, &format!("-n kubeocean-worker {action}")), "{action}");
+    }
+}
+
 #[test]
 fn the_worker_credential_can_do_no_more_than_the_manual_says() {
     let _turn = turns::share();
-    let can = |action: &str| {
-        let question = format!("auth can-i --as system:serviceaccount:{MOUNT}:kubeocean-syncer {action}");
-        WORKER.kubectl(&question).attempt().is_ok()
-    };
+    let can = |action: &str| credential_can(&WORKER, action);
     assert!(can("-n kubeocean-worker create pods"));
     assert!(can("-n kubeocean-worker watch resourcequotas") && can("-n kubeocean-worker watch limitranges"));
     for action in [
@@ -181,8 +192,10 @@ fn the_worker_credential_can_do_no_more_than_the_manual_says() {
         "-n default list resourcequotas",
         "-n default create pods",
         "-n default create pods --subresource exec",
-        "-n kubeocean-worker create services",
-        "-n kubeocean-worker patch endpointslices/other",
+        "-n default create services",
+        "-n default create networkpolicies",
+        "-n default patch endpointslices",
+        "-n kubeocean-worker patch services --subresource status",
         "-n kubeocean-worker create serviceaccounts --subresource token",
         "-n kubeocean-worker delete resourcequotas",
         "patch nodes",

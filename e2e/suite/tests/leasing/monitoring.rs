@@ -32,7 +32,7 @@ fn every_documented_series_and_query_has_data_and_a_removed_vnode_has_none() {
     FIRST.set_policy(cpu_limit("700m"));
     let (prometheus, team) = (scrape_the_servers(), Namespace::new());
     team.run("metered", VNODE1, requesting(json!({ "cpu": "250m", "memory": "32Mi" })));
-    team.exec("metered", "true");
+    team.exec("metered", "nslookup -type=a www.example.com.");
 
     let dashboard = yaml(rendered("ConfigMap")["data"]["kubeocean.json"].text());
     let panels = dashboard["panels"]

@@ -48,7 +48,7 @@ fn names_resolve_as_on_a_real_node_and_the_first_connection_works() {
             address=$(nslookup -type=a db.OTHER.svc.cluster.local. | awk '/^Address/ { last = $2 } END { print last }')
             ask a dB.OTHER.Svc.CLUSTER.local.; ask a alias.TEAM.svc.cluster.local.; ask aaaa db.OTHER.svc.cluster.local.
             ask srv _http._tcp.db.OTHER.svc.cluster.local.; ask a www.example.com.; ask a none.TEAM.svc.cluster.local.
-            ask ptr $address | sed 's/.*name = //'"#;
+            ask ptr $(echo $address | awk -F. '{ print $4 "." $3 "." $2 "." $1 }').in-addr.arpa. | sed 's/.*name = //'"#;
         let first = [team.fetch("client", &format!("db.{}", other.name)), team.fetch("client", "alias")];
         let answers = team.exec("client", &lookups.replace("OTHER", &other.name).replace("TEAM", &team.name));
         json!([first, answers.replace(&other.name, "<other>")])
