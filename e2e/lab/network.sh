@@ -49,7 +49,8 @@ create_switch() {
   link=$(tag_of "$NET")
   switch=$link-switch
   ip netns add "$switch"
-  ip -n "$switch" link add br0 type bridge
+  # Without an address of its own a bridge takes its lowest port's, so a new host could cut the others off for half a minute.
+  ip -n "$switch" link add br0 address 02:00:00:00:00:01 type bridge
   ip -n "$switch" addr add "$NET.0.1/24" dev br0
   ip -n "$switch" link set br0 up
   nsenter "--net=/run/netns/$switch" bash -ec 'cd /proc/sys/net/ipv4

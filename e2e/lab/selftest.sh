@@ -185,6 +185,14 @@ assert_bare_host_is_confined() {
   ! "$machines" exec 41 true 2>/dev/null || die "exec ran a command on the host"
 }
 
+assert_a_new_port_leaves_the_gateways_address() {
+  local switch before
+  switch=$(tag_of "$(<"$LAB/net")")-switch
+  before=$(ip -n "$switch" -brief link show br0)
+  ip -n "$switch" link add lowest address 00:00:00:00:00:02 master br0 type veth peer name lowest-peer
+  [[ $(ip -n "$switch" -brief link show br0) == "$before" ]] || die "a new port changed the switch's MAC address"
+}
+
 test_a_running_lab_is_capped_and_leaves_the_host_as_it_was() {
   local net processes programs=(etcd kube-apiserver kube-scheduler haproxy kubeocean-simul)
   "$LAB_SCRIPTS/lab.sh" up --busy "${LAB_OPTIONS[@]}" >/dev/null
@@ -192,6 +200,7 @@ test_a_running_lab_is_capped_and_leaves_the_host_as_it_was() {
   if has_real_nodes; then
     assert_bare_host_is_confined
     assert_in_pid_namespaces
+    assert_a_new_port_leaves_the_gateways_address
     programs+=(coredns containerd kubelet kube-proxy httpd sshd)
   fi
   assert_capped "${programs[@]}"
