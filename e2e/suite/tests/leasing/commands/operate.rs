@@ -173,7 +173,8 @@ fn doctor_names_the_foreign_finalizers_that_deletions_wait_for() {
     diagnosed("", "finalizers", "ok", "");
 
     let physical = FIRST.physical(&pod);
-    let copy = format!("{MOUNT}/{}", physical["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"].text());
+    // The first source holds the namespace's Service variables.
+    let copy = format!("{MOUNT}/{}", physical["spec"]["containers"][0]["envFrom"][1]["configMapRef"]["name"].text());
     for (cluster, resource, key, what) in [
         (&WORKER, "configmaps", copy, "ConfigMap"),
         (&COMPUTING, "nodes", VNODE1.to_owned(), "vnode"),
