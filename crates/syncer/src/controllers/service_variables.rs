@@ -27,7 +27,7 @@ pub struct Snapshot {
     anchor: Option<Arc<Anchor>>,
     /// Whether a pod waits for these variables.
     is_awaited: bool,
-    /// Whether a pod runs that reads them when it restarts.
+    /// Whether a pod runs that reads them when it restarts. It is found out only while there is no ConfigMap.
     has_takers: bool,
 }
 
@@ -76,13 +76,15 @@ impl Controller for ServiceVariablesController<'_> {
 
     fn observe(&self, namespace: &NamespaceName, now: Timestamp) -> Snapshot {
         let can_write = self.services.is_usable() && self.worker_health.get() != WorkerHealth::Unreachable;
+        let services = can_write.then(|| self.services.of_namespace(namespace));
+        let lacks_variables = services.as_ref().is_some_and(|services| services.variables.is_none());
         Snapshot {
             now,
             namespace: namespace.clone(),
-            services: can_write.then(|| self.services.of_namespace(namespace)),
+            services,
             anchor: claimed_anchor(self.anchors, &self.settings.get().identity),
             is_awaited: self.takers.wait_in(namespace),
-            has_takers: self.takers.run_in(namespace),
+            has_takers: lacks_variables && self.takers.run_in(namespace),
         }
     }
 

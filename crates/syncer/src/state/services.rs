@@ -114,7 +114,7 @@ impl Services {
         self.by_name(&mirror_name(id)).is_some()
     }
 
-    pub fn variables_of(&self, namespace: &str) -> Option<Arc<Stored<Variables>>> {
+    fn variables_of(&self, namespace: &str) -> Option<Arc<Stored<Variables>>> {
         self.variables.get(&self.variables.objects().key(&service_variables::config_map_name(namespace)))
     }
 
