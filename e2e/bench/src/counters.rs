@@ -22,6 +22,10 @@ pub fn memory(pid: u32, field: &str) -> f64 {
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
 }
 
+pub fn resident(pid: u32) -> f64 {
+    memory(pid, "VmRSS")
+}
+
 /// The CPU seconds of this lab's API servers and etcds, which run in their clusters' folders.
 pub fn control_planes_cpu() -> f64 {
     let is_one = |pid: &u32| {

@@ -100,7 +100,7 @@ pub fn unrelated(fleet: &Fleet, report: &mut Report) {
         ("/api/v1/namespaces".to_owned(), json!({ "metadata": { "name": format!("other{index}") } }))
     });
 
-    let resident = || [fleet.syncer_pid(), fleet.proxier.0.id()].map(|pid| counters::memory(pid, "VmRSS"));
+    let resident = || [fleet.syncer_pid(), fleet.proxier.0.id()].map(counters::resident);
     let (calls, before, mirrors) = (Calls::once_settled(), resident(), FIRST.made("services").len());
     fleet.computing.flood("POST", UNRELATED, |index| {
         let selector = json!({ "app.kubernetes.io/name": format!("app{index}"), "app.kubernetes.io/instance": "main" });

@@ -16,17 +16,13 @@ use kubeocean_e2e::{
 
 use crate::{
     bare::milliseconds,
-    counters::{self, Calls},
+    counters::{self, Calls, resident},
     fleet::{self, Fleet, TEAM},
     observer::{Milestone, NEW_LABEL},
     report::{Report, progress},
 };
 
 const MARKERS: usize = 20;
-
-fn resident(pid: u32) -> f64 {
-    counters::memory(pid, "VmRSS")
-}
 
 pub fn tutorial(fleet: &mut Fleet, report: &mut Report) {
     progress("The tutorial's size");

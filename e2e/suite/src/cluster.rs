@@ -53,6 +53,12 @@ impl Cluster {
         self.run(&format!("kubectl {arguments}"))
     }
 
+    /// Whether the ServiceAccount `kubeocean-syncer` of this namespace may do what `kubectl auth can-i` is asked.
+    pub fn syncer_can(&self, namespace: &str, action: &str) -> bool {
+        let question = format!("auth can-i --as system:serviceaccount:{namespace}:kubeocean-syncer {action}");
+        self.kubectl(&question).attempt().is_ok()
+    }
+
     /// The API server's URL.
     pub fn server(&self) -> String {
         let admin = yaml(&std::fs::read_to_string(self.file("admin.kubeconfig")).unwrap());

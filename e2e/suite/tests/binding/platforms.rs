@@ -21,11 +21,6 @@ metadata: {name: no-fixed-user}
 spec: {policyName: no-fixed-user, validationActions: [Deny]}
 "#;
 
-fn syncer_can(action: &str) -> bool {
-    let question = format!("auth can-i --as system:serviceaccount:{SYSTEM}:kubeocean-syncer {action}");
-    COMPUTING.kubectl(&question).attempt().is_ok()
-}
-
 fn dns_flags() -> Vec<String> {
     let syncers = COMPUTING.get("deployments", &format!("{SYSTEM}/{}", FIRST.deployment("syncer")));
     let arguments = syncers["spec"]["template"]["spec"]["containers"][0]["args"].items().iter();
@@ -47,7 +42,8 @@ fn bind_finds_openshifts_dns_service_without_helm_and_its_pods_name_no_user() {
     assert!(output.status.success() && said.contains("DNS Service is openshift-dns/dns-default"), "{said}");
     assert_recorded_as_helm_renders(&COMPUTING, "kubeocean");
     assert_eq!(dns_flags(), ["openshift-dns/dns-default"]);
-    let rights = ["watch", "patch"].map(|verb| syncer_can(&format!("-n openshift-dns {verb} endpointslices")));
+    let rights =
+        ["watch", "patch"].map(|verb| COMPUTING.syncer_can(SYSTEM, &format!("-n openshift-dns {verb} endpointslices")));
     assert_eq!(rights, [true, false]);
 
     // A value that the user gave outlives later runs.

@@ -196,8 +196,7 @@ fn bind_takes_over_an_installation_without_a_release_and_leaves_others_namespace
     assert_eq!(manager()["spec"]["template"]["spec"]["containers"][0]["image"], OTHER_IMAGE);
     assert_eq!(WORKER.names("networkpolicies", MOUNT, ""), [""; 0]);
     // The mount namespace is not new, so bind grants nothing more.
-    let question = format!("auth can-i --as system:serviceaccount:{MOUNT}:kubeocean-syncer -n {MOUNT} create services");
-    WORKER.kubectl(&question).attempt().unwrap_err();
+    assert!(!WORKER.syncer_can(MOUNT, &format!("-n {MOUNT} create services")));
 
     COMPUTING.remove("clusterbindings", FIRST.binding);
     for (cluster, release) in RELEASES {

@@ -167,24 +167,19 @@ fn a_stopped_leader_exits_cleanly_and_its_standby_goes_on() {
     team.run("after", VNODE3, json!({}));
 }
 
-fn credential_can(worker: &Cluster, action: &str) -> bool {
-    let question = format!("auth can-i --as system:serviceaccount:{MOUNT}:kubeocean-syncer {action}");
-    worker.kubectl(&question).attempt().is_ok()
-}
-
 #[test]
 fn without_consent_the_worker_credential_writes_no_service_or_policy() {
     let _turn = turns::own(&SECOND);
-    assert!(credential_can(&WORKER2, "-n kubeocean-worker patch endpointslices/kubeocean-dns"));
+    assert!(WORKER2.syncer_can(MOUNT, "-n kubeocean-worker patch endpointslices/kubeocean-dns"));
     for action in ["create services", "create networkpolicies", "patch endpointslices/other"] {
-        assert!(!credential_can(&WORKER2, &format!("-n kubeocean-worker {action}")), "{action}");
+        assert!(!WORKER2.syncer_can(MOUNT, &format!("-n kubeocean-worker {action}")), "{action}");
     }
 }
 
 #[test]
 fn the_worker_credential_can_do_no_more_than_the_manual_says() {
     let _turn = turns::share();
-    let can = |action: &str| credential_can(&WORKER, action);
+    let can = |action: &str| WORKER.syncer_can(MOUNT, action);
     assert!(can("-n kubeocean-worker create pods"));
     assert!(can("-n kubeocean-worker watch resourcequotas") && can("-n kubeocean-worker watch limitranges"));
     for action in [
