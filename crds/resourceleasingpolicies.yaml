@@ -2,6 +2,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    kubeocean.io/schema-revision: "1"
   name: resourceleasingpolicies.cloud.tencent.com
 spec:
   group: cloud.tencent.com
@@ -46,6 +48,73 @@ spec:
           spec:
             description: Which nodes to lend, when, and how much of each.
             properties:
+              blackouts:
+                description: When nothing is lent, whatever the windows say.
+                items:
+                  description: A time in which nothing is lent. It is read as a window is.
+                  properties:
+                    dates:
+                      description: "Dates, and ranges such as \"2027-11-10..2027-11-12\". Default: every date."
+                      items:
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - messageExpression: "'\"' + self + '\" is not a date such as 2027-01-31, or a range such as 2027-01-31..2027-02-02: with the year last it is ambiguous'"
+                          rule: >-
+                            self.matches(r'^ *\d{4}[-/.]\d\d?[-/.]\d\d?( *\.\.
+                            *\d{4}[-/.]\d\d?[-/.]\d\d?|[T ]00:00:00[.0Z+:]*)? *$')
+                        - messageExpression: "'\"' + self + '\" is no day of the calendar'"
+                          rule: "[self.findAll('[0-9]{1,4}')].all(n, size(n) < 3 || size(n[0]) < 4 || int(n[1]) >= 1 && int(n[1]) <= 12 && int(n[2]) >= 1 && int(n[2]) <= (int(n[1]) == 2 ? (int(n[0]) % 4 == 0 && (int(n[0]) % 100 != 0 || int(n[0]) % 400 == 0) ? 29 : 28) : 30 + (int(n[1]) + int(n[1]) / 8) % 2))"
+                        - messageExpression: "'\"' + self + '\" ends on no day of the calendar'"
+                          rule: "[self.findAll('[0-9]{1,4}')].all(n, size(n) < 3 || size(n[0]) < 4 || !(size(n) == 6 && self.contains('..')) || int(n[4]) >= 1 && int(n[4]) <= 12 && int(n[5]) >= 1 && int(n[5]) <= (int(n[4]) == 2 ? (int(n[3]) % 4 == 0 && (int(n[3]) % 100 != 0 || int(n[3]) % 400 == 0) ? 29 : 28) : 30 + (int(n[4]) + int(n[4]) / 8) % 2))"
+                        - messageExpression: "'\"' + self + '\" ends before it starts'"
+                          rule: "[self.findAll('[0-9]{1,4}')].all(n, size(n) < 3 || size(n[0]) < 4 || !(size(n) == 6 && self.contains('..')) || int(n[0]) * 10000 + int(n[1]) * 100 + int(n[2]) <= int(n[3]) * 10000 + int(n[4]) * 100 + int(n[5]))"
+                      maxItems: 100
+                      minItems: 1
+                      nullable: true
+                      type: array
+                    days:
+                      description: English weekdays. None means every day.
+                      items:
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - messageExpression: "'\"' + self + '\" is not a weekday: list each day by its English name'"
+                          rule: >-
+                            self.matches(r'^\s*(?i:mon(day)?|tue(s|sday)?|wed(s|nesday)?|thu(r|rs|rsday)?|fri(day)?|sat(urday)?|sun(day)?)\s*$')
+                      maxItems: 14
+                      type: array
+                    end:
+                      description: "The last minute. Default: \"23:59\"."
+                      maxLength: 16
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - messageExpression: "'\"' + self + '\" is not a time from 00:00 to 24:00'"
+                        rule: self.matches(r'^\s*(([01]?[0-9]|2[0-3]):[0-5][0-9](:00|:59)?|24:00(:00)?)?\s*$')
+                    reason:
+                      description: Shown in the policy's status, which borrowers can read.
+                      maxLength: 256
+                      nullable: true
+                      type: string
+                    start:
+                      description: "The first minute. Default: \"00:00\"."
+                      maxLength: 16
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - messageExpression: "'\"' + self + '\" is not a time from 00:00 to 23:59'"
+                        rule: self.matches(r'^\s*(([01]?[0-9]|2[0-3]):[0-5][0-9](:00)?)?\s*$')
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: "start equals end, which could mean one minute or all day: for all day, leave both out"
+                    rule: "(has(self.start) && self.start.trim() != '' ? self.start.find('[1-9][0-9]:[0-9]{2}|[0-9]:[0-9]{2}') : '0:00') != (has(self.end) && self.end.trim() != '' ? self.end.find('[1-9][0-9]:[0-9]{2}|[0-9]:[0-9]{2}') : '23:59')"
+                maxItems: 256
+                type: array
+                x-kubernetes-validations:
+                - message: has more than 1000 dates and ranges in all
+                  rule: "self.map(one, has(one.dates) ? size(one.dates) : 0).sum() <= 1000"
               cluster:
                 description: |-
                   The name of the ClusterBinding to lend to (not its clusterID). Of the policies that name it, the oldest
@@ -64,14 +133,14 @@ spec:
                   newest pods until the rest fit.
                 type: boolean
               forceReclaim:
-                description: >-
-                  Evicts leased pods outside the windows. Without it they run until they finish
-                  or are preempted.
+                description: |-
+                  Evicts leased pods outside the windows, and those that no longer fit when a window's limits drop. Without it they
+                  run until they finish or are preempted.
                 type: boolean
               gracefulReclaimPeriodSeconds:
                 description: |-
-                  How long pods keep running after a window ends with `forceReclaim`, or after the lease has shrunk with
-                  `evictOverLease`. Default: 0.
+                  How long pods keep running after a window ends with `forceReclaim`, after a pause begins, or after the lease has
+                  shrunk with `evictOverLease` or for an older borrower. Default: 0.
                 format: int32
                 minimum: 0.0
                 nullable: true
@@ -203,6 +272,20 @@ spec:
                     type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              pausedUntil:
+                description: |-
+                  Closes the vnodes and evicts their pods, until a time such as "2027-01-05T15:00:00Z". Without an offset it is in
+                  the policy's time zone.
+                maxLength: 64
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - messageExpression: "'\"' + self + '\" is not a date with a time, such as 2027-01-05T15:00:00Z: a date alone could mean its start or its end'"
+                  rule: >-
+                    self.matches(r'^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?[Tt ]
+                    *([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,9})?)? *([Zz]|[-+]\d\d(:?\d\d)?)?)?\s*$')
+                - messageExpression: "'\"' + self + '\" is on no day of the calendar'"
+                  rule: "[self.findAll('[0-9]{1,4}')].all(n, size(n) < 3 || size(n[0]) < 4 || int(n[1]) >= 1 && int(n[1]) <= 12 && int(n[2]) >= 1 && int(n[2]) <= (int(n[1]) == 2 ? (int(n[0]) % 4 == 0 && (int(n[0]) % 100 != 0 || int(n[0]) % 400 == 0) ? 29 : 28) : 30 + (int(n[1]) + int(n[1]) / 8) % 2))"
               reclaimNoticeSeconds:
                 description: |-
                   This long before a forced reclaim, vnodes close to new pods, and each pod gets an Event and the annotation
@@ -269,13 +352,36 @@ spec:
                 - null
                 nullable: true
                 type: string
+              suspend:
+                description: Closes the vnodes and evicts their pods, for as long as it is true.
+                type: boolean
               timeWindows:
                 description: "When new pods may start: during any of these windows. None means always."
                 items:
                   description: |-
-                    The minutes from start to end, both included, on the listed days. Each minute counts for its own weekday:
+                    The minutes from start to end, both included, on the listed days and dates. Each minute counts for its own day:
                     Friday 18:00 to 08:00 is Friday's morning and Friday's evening.
                   properties:
+                    dates:
+                      description: "Dates such as \"2027-01-01\", and ranges such as \"2027-02-06..2027-02-12\" with both ends included. Default: every date."
+                      items:
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - messageExpression: "'\"' + self + '\" is not a date such as 2027-01-31, or a range such as 2027-01-31..2027-02-02: with the year last it is ambiguous'"
+                          rule: >-
+                            self.matches(r'^ *\d{4}[-/.]\d\d?[-/.]\d\d?( *\.\.
+                            *\d{4}[-/.]\d\d?[-/.]\d\d?|[T ]00:00:00[.0Z+:]*)? *$')
+                        - messageExpression: "'\"' + self + '\" is no day of the calendar'"
+                          rule: "[self.findAll('[0-9]{1,4}')].all(n, size(n) < 3 || size(n[0]) < 4 || int(n[1]) >= 1 && int(n[1]) <= 12 && int(n[2]) >= 1 && int(n[2]) <= (int(n[1]) == 2 ? (int(n[0]) % 4 == 0 && (int(n[0]) % 100 != 0 || int(n[0]) % 400 == 0) ? 29 : 28) : 30 + (int(n[1]) + int(n[1]) / 8) % 2))"
+                        - messageExpression: "'\"' + self + '\" ends on no day of the calendar'"
+                          rule: "[self.findAll('[0-9]{1,4}')].all(n, size(n) < 3 || size(n[0]) < 4 || !(size(n) == 6 && self.contains('..')) || int(n[4]) >= 1 && int(n[4]) <= 12 && int(n[5]) >= 1 && int(n[5]) <= (int(n[4]) == 2 ? (int(n[3]) % 4 == 0 && (int(n[3]) % 100 != 0 || int(n[3]) % 400 == 0) ? 29 : 28) : 30 + (int(n[4]) + int(n[4]) / 8) % 2))"
+                        - messageExpression: "'\"' + self + '\" ends before it starts'"
+                          rule: "[self.findAll('[0-9]{1,4}')].all(n, size(n) < 3 || size(n[0]) < 4 || !(size(n) == 6 && self.contains('..')) || int(n[0]) * 10000 + int(n[1]) * 100 + int(n[2]) <= int(n[3]) * 10000 + int(n[4]) * 100 + int(n[5]))"
+                      maxItems: 100
+                      minItems: 1
+                      nullable: true
+                      type: array
                     days:
                       description: English weekdays, such as `Monday` or `mon`. None means every day.
                       items:
@@ -295,6 +401,54 @@ spec:
                       x-kubernetes-validations:
                       - messageExpression: "'\"' + self + '\" is not a time from 00:00 to 24:00'"
                         rule: self.matches(r'^\s*(([01]?[0-9]|2[0-3]):[0-5][0-9](:00|:59)?|24:00(:00)?)?\s*$')
+                    resourceLimits:
+                      description: >-
+                        These replace the policy's limits on the resources that they name. Where
+                        windows overlap, the smallest lease holds.
+                      items:
+                        properties:
+                          percent:
+                            description: >-
+                              The most that each node lends, as a share of what the owner's pods leave free.
+                              Zero lends nothing.
+                            format: int32
+                            maximum: 100.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          quantity:
+                            description: >-
+                              The most that each node lends, such as `4`, `500m` or `16Gi`. Zero lends
+                              nothing.
+                            maxItems: 0
+                            maxLength: 64
+                            maxProperties: 0
+                            minItems: 1
+                            minProperties: 1
+                            minimum: 0.0
+                            not:
+                              enum:
+                              - true
+                              - false
+                            pattern: >-
+                              ^\s*\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)\s*([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?\s*$
+                            x-kubernetes-preserve-unknown-fields: true
+                          resource:
+                            description: >-
+                              The resource, such as `cpu`, `memory`, `pods` or `nvidia.com/gpu`. Ignored on
+                              nodes that lack it.
+                            maxLength: 128
+                            type: string
+                            x-kubernetes-validations:
+                            - messageExpression: "'\"' + self + '\" is not a resource: use cpu, memory, pods, ephemeral-storage, hugepages-<size> or a name with a domain'"
+                              rule: >-
+                                self.matches(r'^\s*(?i:cpu|memory|pods|storage|ephemeral-storage|hugepages-\S+|attachable-volumes-\S+|\S+/\S+)\s*$')
+                        required:
+                        - resource
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 20
+                      type: array
                     start:
                       description: "The first minute, such as \"18:00\". Default: \"00:00\"."
                       maxLength: 16
@@ -310,8 +464,11 @@ spec:
                     rule: "(has(self.start) && self.start.trim() != '' ? self.start.find('[1-9][0-9]:[0-9]{2}|[0-9]:[0-9]{2}') : '0:00') != (has(self.end) && self.end.trim() != '' ? self.end.find('[1-9][0-9]:[0-9]{2}|[0-9]:[0-9]{2}') : '23:59')"
                 maxItems: 256
                 type: array
+                x-kubernetes-validations:
+                - message: has more than 1000 dates and ranges in all
+                  rule: "self.map(one, has(one.dates) ? size(one.dates) : 0).sum() <= 1000"
               timeZone:
-                description: "The IANA time zone of the windows, such as `Europe/Berlin`. Default: `UTC`."
+                description: "The IANA time zone of all times and dates, such as `Europe/Berlin`. Default: `UTC`."
                 maxLength: 64
                 nullable: true
                 type: string
@@ -378,6 +535,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              features:
+                description: "What that borrower's syncer can do: `Calendar`, `Pauses` and `Sharing`."
+                items:
+                  type: string
+                type: array
               lastAppliedTime:
                 description: When the phase last changed.
                 format: date-time
@@ -398,6 +560,12 @@ spec:
                 description: How many nodes this policy governs.
                 format: int32
                 type: integer
+              mountNamespace:
+                description: >-
+                  The mount namespace of the borrower that the policy serves. Other borrowers
+                  tell its pods from the owner's by it.
+                nullable: true
+                type: string
               nextTransitionTime:
                 description: When the windows next open or close. Absent when they never do.
                 format: date-time
@@ -405,7 +573,7 @@ spec:
                 type: string
               phase:
                 description: |-
-                  `Active` inside the windows, `Inactive` outside them or when an older policy wins, `Failed` when the policy
+                  `Active` inside the windows, `Inactive` outside them, in a pause or when an older policy wins, `Failed` when the policy
                   cannot be read, and `Pending` when no binding serves it.
                 enum:
                 - Pending

@@ -1,3 +1,7 @@
+# The name that the borrower's ClusterBinding must have, and that its policies have in spec.cluster. Empty admits any name
+# that no other release has. Each further borrower needs a release with this value and a namespace.name of its own.
+borrower: ""
+
 # The mount namespace, in which leased pods run. It must hold nothing else: the borrower can read all of it.
 namespace:
   name: kubeocean-worker
@@ -31,6 +35,10 @@ features:
   namespace: true
   serviceAccount: true
   rbac: true
+
+crds:
+  # All releases share the CRDs, and Helm installs them once. Under a GitOps tool, turn this off in all releases but one.
+  enabled: true
 
 # PriorityClasses that leased pods may use besides kubeocean-leased, which every ordinary pod preempts.
 allowedPriorityClasses: []
@@ -73,3 +81,29 @@ persistentVolumes:
   # Lets leased pods mount the borrower's claims and network volumes. Whoever can create a PersistentVolume can mount
   # any path of a node, so this makes the borrower's admins as good as root on your nodes.
   enabled: false
+
+# A small Deployment in the release's namespace that holds the borrower to the policies, even if it bypasses its syncer.
+# While it is down, no leased pod starts. This needs Kubernetes 1.30.
+guard:
+  enabled: false
+  replicas: 1
+  # The image that hack/image.sh builds. An empty tag means the chart's appVersion.
+  image:
+    registry: localhost
+    repository: kubeocean
+    tag: ""
+    pullPolicy: IfNotPresent
+  imagePullSecrets: []
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  # A kubelet stops no pod while its postStart hook hangs, so a borrower could outlast any reclaim with one.
+  allowPostStartHooks: false
+  monitoring:
+    # For the Prometheus Operator.
+    podMonitor: false
+    # A ConfigMap for Grafana's sidecar. The dashboard shows all borrowers, so one release is enough.
+    dashboard: false
+    labels: {}

@@ -36,6 +36,9 @@ syncer:
     # To keep finished pods through a NoExecute taint, and to place the DaemonSet pods that are not run on a full vnode.
     - {apiGroups: [""], resources: [pods], verbs: [patch]}
     - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+    # To move pods within their budgets before a reclaim.
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     # What pods on vnodes mount. The watches read only metadata.
     - {apiGroups: [""], resources: [configmaps, secrets, persistentvolumeclaims], verbs: [get, list, watch]}
     - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}

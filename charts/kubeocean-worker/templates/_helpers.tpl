@@ -12,6 +12,27 @@ namespace: {{ (first .).Values.namespace.name | quote }}
 labels: {{- include "worker.labels" . | nindent 2 }}
 {{- end -}}
 
+{{/* The name that the borrower's binding must have, or nothing. */}}
+{{- define "worker.borrower" -}}
+{{- dig "borrower" "" .Values.AsMap | toString | trim -}}
+{{- end -}}
+
+{{/* What a further borrower's release adds to the names of its objects outside the mount namespace. */}}
+{{- define "worker.suffix" -}}
+{{- if and (include "worker.borrower" .) (ne .Values.namespace.name "kubeocean-worker") }}-{{ .Values.namespace.name }}{{ end -}}
+{{- end -}}
+
+{{/* Metadata for a cluster-scoped object: takes the root, and its name without that suffix. */}}
+{{- define "worker.clusterMetadata" -}}
+name: {{ last . }}{{ include "worker.suffix" (first .) }}
+labels: {{- include "worker.labels" (list (first .) dict) | nindent 2 }}
+{{- end -}}
+
+{{/* CEL that says whether a request is the borrower's, who can get a token of any ServiceAccount in the mount namespace. */}}
+{{- define "worker.isBorrower" -}}
+request.userInfo.username.startsWith('system:serviceaccount:{{ .Values.namespace.name }}:')
+{{- end -}}
+
 {{/* Takes an IPv4 range and an address. Prints something only if the range contains the address. */}}
 {{- define "worker.containsIPv4" -}}
 {{- $range := splitList "/" (first .) -}}

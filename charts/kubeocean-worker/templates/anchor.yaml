@@ -7,6 +7,13 @@ data:
     This records whom the cluster lends to, and owns every leased pod. Deleting it stops them all, and nothing starts
     again until the next helm upgrade --install of the kubeocean-worker chart.
   persistentVolumes: {{ .Values.persistentVolumes.enabled | quote }}
+  calendar: "true"
+  {{- with include "worker.borrower" . }}
+  borrower: {{ quote . }}
+  {{- end }}
+  {{- with include "worker.suffix" . }}
+  priorityClass: kubeocean-leased{{ . }}
+  {{- end }}
   {{- with .Values.heldBackPodKeys }}
   {{- $prefixes := list }}
   {{- range . }}{{ $prefixes = append $prefixes (trim .) }}{{ end }}

@@ -1,8 +1,6 @@
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
-metadata:
-  name: kubeocean-leased
-  labels: {{- include "worker.labels" (list . dict) | nindent 4 }}
+metadata: {{- include "worker.clusterMetadata" (list . "kubeocean-leased") | nindent 2 }}
 description: Pods on capacity lent through kubeocean. Any ordinary pod preempts them.
 value: -10000
 preemptionPolicy: Never
@@ -16,7 +14,7 @@ spec:
     matchExpressions:
       - scopeName: PriorityClass
         operator: NotIn
-        values: {{ prepend .Values.allowedPriorityClasses "kubeocean-leased" | uniq | toJson }}
+        values: {{ prepend .Values.allowedPriorityClasses (print "kubeocean-leased" (include "worker.suffix" .)) | uniq | toJson }}
 {{- with .Values.quota }}
 ---
 apiVersion: v1

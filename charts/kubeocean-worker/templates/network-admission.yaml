@@ -6,9 +6,7 @@
 # in force before a role allows those writes.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata:
-  name: kubeocean-network
-  labels: {{- include "worker.labels" (list . dict) | nindent 4 }}
+metadata: {{- include "worker.clusterMetadata" (list . "kubeocean-network") | nindent 2 }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -20,9 +18,8 @@ spec:
       - {apiGroups: [{{ quote $group }}], apiVersions: [v1], resources: [{{ $resource }}], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
       {{- end }}
   matchConditions:
-    # The borrower can get a token of any ServiceAccount in the mount namespace.
     - name: by-the-borrower
-      expression: request.userInfo.username.startsWith('system:serviceaccount:{{ .Values.namespace.name }}:')
+      expression: {{ include "worker.isBorrower" . }}
     {{- if not $hasConsent }}
     - name: not-the-way-to-the-computing-cluster
       expression: "!(request.kind.kind == 'EndpointSlice' && request.name in ['kubeocean-api', 'kubeocean-dns'])"
@@ -73,11 +70,9 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: kubeocean-network
-  labels: {{- include "worker.labels" (list . dict) | nindent 4 }}
+metadata: {{- include "worker.clusterMetadata" (list . "kubeocean-network") | nindent 2 }}
 spec:
-  policyName: kubeocean-network
+  policyName: kubeocean-network{{ include "worker.suffix" . }}
   validationActions: [Deny]
 {{- else if $hasConsent }}
 {{- fail (printf "services.enabled and networkPolicy.translate need Kubernetes 1.31 or later, whose admission policies can check address ranges. This cluster has %s: leave both false." $version) }}

@@ -1,17 +1,22 @@
 {{- if .Values.features.rbac }}
 {{- $rbac := .Values.rbac }}
 {{- $network := include "worker.network" . | fromJson }}
+{{- /* A name that the owner has chosen stays as it is. */}}
+{{- $suffix := include "worker.suffix" . }}
+{{- $role := print $rbac.clusterRoleName (ternary $suffix "" (eq $rbac.clusterRoleName "kubeocean-syncer")) }}
+{{- $binding := print $rbac.clusterRoleBindingName (ternary $suffix "" (eq $rbac.clusterRoleBindingName "kubeocean-syncer")) }}
 {{- $subjects := list (dict "kind" "ServiceAccount" "name" .Values.serviceAccount.name "namespace" .Values.namespace.name) }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ $rbac.clusterRoleName | quote }}
+  name: {{ $role | quote }}
   labels: {{- include "worker.labels" (list . $rbac.clusterRoleLabels) | nindent 4 }}
 rules:
   # To work out what is free.
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
   - {apiGroups: [cloud.tencent.com], resources: [resourceleasingpolicies], verbs: [list, watch]}
+  - {apiGroups: [kubeocean.io], resources: [leasepauses], verbs: [list, watch]}
   - {apiGroups: [cloud.tencent.com], resources: [resourceleasingpolicies/status], verbs: [patch]}
   # For the leased pods' metrics. Never nodes/proxy, which allows exec in any pod.
   - {apiGroups: [""], resources: [nodes/metrics, nodes/stats], verbs: [get]}
@@ -24,9 +29,9 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: {{ $rbac.clusterRoleBindingName | quote }}
+  name: {{ $binding | quote }}
   labels: {{- include "worker.labels" (list . $rbac.clusterRoleBindingLabels) | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $rbac.clusterRoleName | quote }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $role | quote }}}
 subjects: {{ toJson $subjects }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

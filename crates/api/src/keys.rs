@@ -53,6 +53,10 @@ pub mod annotation {
     pub const OPEN_UNTIL: &str = "kubeocean.io/open-until";
     pub const CLOSED_UNTIL: &str = "kubeocean.io/closed-until";
     pub const OVER_LEASE_SINCE: &str = "kubeocean.io/over-lease-since";
+    /// When the lease next drops. A syncer that was down at that time counts the reclaim period from here.
+    pub const LEASE_DROPS_AT: &str = "kubeocean.io/lease-drops-at";
+    /// When all pods are next evicted. An edit that brings this forward leaves them the policy's notice.
+    pub const NEXT_RECLAIM: &str = "kubeocean.io/next-reclaim";
     /// The worker's ResourceQuotas that make the vnode offer less than its policy lends, separated by commas.
     pub const LIMITED_BY_QUOTA: &str = "kubeocean.io/limited-by-quota";
     /// What the syncer put on a vnode or physical pod, so that it can change that and leave what others added.
@@ -86,6 +90,9 @@ pub mod annotation {
     // On the anchor, the binding that the worker serves. The name is also on what the manager makes.
     pub const BINDING_NAME: &str = "kubeocean.io/binding-name";
     pub const BINDING_UID: &str = "kubeocean.io/binding-uid";
+
+    /// On the worker's CRDs, a number that rises with each change of the schema.
+    pub const SCHEMA_REVISION: &str = "kubeocean.io/schema-revision";
 
     /// On the pods of a syncer or proxier, so that a new credential rolls them.
     pub const CREDENTIAL_HASH: &str = "kubeocean.io/credential-hash";

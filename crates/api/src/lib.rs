@@ -6,11 +6,15 @@
 
 pub mod binding;
 pub mod condition;
+pub mod guard;
 pub mod keys;
 pub mod names;
 pub mod nodegroup;
+pub mod pause;
 pub mod policy;
 pub mod selector;
 
 pub use binding::ClusterBinding;
+pub use guard::GuardState;
+pub use pause::LeasePause;
 pub use policy::ResourceLeasingPolicy;

@@ -9,6 +9,9 @@ pub const MOUNT_NAMESPACE: &str = "kubeocean-worker";
 /// The default PriorityClass of physical pods.
 pub const PRIORITY_CLASS: &str = "kubeocean-leased";
 
+/// The label by which the worker chart's objects are found, whatever installed them.
+pub const WORKER_CHART_SELECTOR: &str = "app.kubernetes.io/name=kubeocean-worker";
+
 /// The Service and EndpointSlice in the mount namespace that lead to the computing cluster's API server.
 pub const API_MIRROR: &str = "kubeocean-api";
 
@@ -36,6 +39,16 @@ pub const DENIED_RANGES_KEY: &str = "deniedCIDRs";
 
 /// The key of the anchor's data that lists, one on each line, the DNS servers for an isolated binding's pods.
 pub const RESOLVERS_KEY: &str = "resolvers";
+
+/// The key of the anchor's data that names the only ClusterBinding that may claim it.
+pub const BORROWER_KEY: &str = "borrower";
+
+/// The key of the anchor's data that names the release's own PriorityClass, if that is not [`PRIORITY_CLASS`].
+pub const PRIORITY_CLASS_KEY: &str = "priorityClass";
+
+/// The key of the anchor's data that is `"true"` when the worker has LeasePauses, and room in a policy's status for a
+/// syncer's mount namespace and features.
+pub const CALENDAR_KEY: &str = "calendar";
 
 /// The proxier's port for the lookups of leased pods.
 pub const DNS_RESPONDER_PORT: u16 = 10053;

@@ -2,9 +2,7 @@
 HEADER
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata:
-  name: kubeocean-policy-fields
-  labels: {{- include "worker.labels" (list . dict) | nindent 4 }}
+metadata: {{- include "worker.clusterMetadata" (list . "kubeocean-policy-fields") | nindent 2 }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -32,10 +30,8 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: kubeocean-policy-fields
-  labels: {{- include "worker.labels" (list . dict) | nindent 4 }}
+metadata: {{- include "worker.clusterMetadata" (list . "kubeocean-policy-fields") | nindent 2 }}
 spec:
-  policyName: kubeocean-policy-fields
+  policyName: kubeocean-policy-fields{{ include "worker.suffix" . }}
   validationActions: [Deny]
 {{- end }}

@@ -113,6 +113,7 @@ data:
     This records whom the cluster lends to, and owns every leased pod. Deleting it stops them all, and nothing starts
     again until the next helm upgrade --install of the kubeocean-worker chart.
   persistentVolumes: "false"
+  calendar: "true"
 
 ---
 # Source: kubeocean-worker/templates/rbac.yaml
@@ -129,6 +130,7 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
   - {apiGroups: [cloud.tencent.com], resources: [resourceleasingpolicies], verbs: [list, watch]}
+  - {apiGroups: [kubeocean.io], resources: [leasepauses], verbs: [list, watch]}
   - {apiGroups: [cloud.tencent.com], resources: [resourceleasingpolicies/status], verbs: [patch]}
   # For the leased pods' metrics. Never nodes/proxy, which allows exec in any pod.
   - {apiGroups: [""], resources: [nodes/metrics, nodes/stats], verbs: [get]}
@@ -217,6 +219,62 @@ spec:
     - {name: dns-tcp, port: 53, protocol: TCP}
 
 ---
+# Source: kubeocean-worker/templates/borrower-admission.yaml
+# Of the anchor, a borrower may write only its claim. Of the policies, it may write only the status of its own.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kubeocean-borrower
+  labels:
+    app.kubernetes.io/instance: kubeocean-worker
+    app.kubernetes.io/name: kubeocean-worker
+    app.kubernetes.io/part-of: kubeocean
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], resourceNames: [kubeocean-anchor], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
+      - {apiGroups: [cloud.tencent.com], apiVersions: [v1beta1], resources: [resourceleasingpolicies/status], operations: [UPDATE], scope: "*"}
+  matchConditions:
+    - name: by-a-service-account
+      expression: request.userInfo.username.startsWith('system:serviceaccount:')
+  variables:
+    - name: name
+      expression: "''"
+    - name: home
+      expression: request.userInfo.username.split(':')[2]
+    - name: isBorrower
+      expression: variables.home == 'kubeocean-worker'
+    - name: writesAnchor
+      expression: request.kind.kind == 'ConfigMap' && request.namespace == variables.home
+    - name: versions
+      expression: "[dyn(object), dyn(oldObject)]"
+    - name: claims
+      expression: |-
+        variables.versions.map(one, one == null ? '' : one.metadata.?annotations[?'kubeocean.io/binding-name'].orValue(''))
+    - name: servedIn
+      expression: variables.versions.map(one, one.?status.?mountNamespace.orValue(''))
+    # A policy that now names another binding still says what its former borrower wrote, who may take that back.
+    - name: writesStatus
+      expression: request.kind.kind != 'ConfigMap' && variables.servedIn != ['', variables.home]
+    - name: isOwnPolicy
+      expression: dyn(object).spec.cluster.trim() == variables.name
+  validations:
+    - message: of the anchor, the borrower may change only the two annotations that record its binding
+      expression: |-
+        !(variables.isBorrower && variables.writesAnchor) || request.operation == 'UPDATE' &&
+          [variables.versions.map(one, [
+            dyn(one.?data.orValue({})), dyn(one.?binaryData.orValue({})), dyn(one.?immutable.orValue(false)),
+            dyn(one.metadata.?labels.orValue({})), dyn(one.metadata.?finalizers.orValue([])), dyn(one.metadata.?ownerReferences.orValue([]))
+          ])].all(kept, kept[0] == kept[1]) &&
+          [variables.versions.map(one, one.metadata.?annotations.orValue({}))].all(both, both.all(one, one.all(key,
+            key in ['kubeocean.io/binding-name', 'kubeocean.io/binding-uid'] || both[0][?key] == both[1][?key])))
+    - message: a policy's status.mountNamespace must be the borrower's own
+      expression: "!(variables.isBorrower && variables.writesStatus) || variables.servedIn[0] in ['', variables.home]"
+---
 # Source: kubeocean-worker/templates/network-admission.yaml
 # What the borrower may write of Services, EndpointSlices and NetworkPolicies. It is there without consent too, so that it is
 # in force before a role allows those writes.
@@ -239,7 +297,6 @@ spec:
       - {apiGroups: ["networking.k8s.io"], apiVersions: [v1], resources: [networkpolicies], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], resources: [services], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
   matchConditions:
-    # The borrower can get a token of any ServiceAccount in the mount namespace.
     - name: by-the-borrower
       expression: request.userInfo.username.startsWith('system:serviceaccount:kubeocean-worker:')
     - name: not-the-way-to-the-computing-cluster
@@ -319,7 +376,10 @@ spec:
       expression: |-
         dyn(object).filter(f, !(f in ['apiVersion', 'kind', 'metadata', 'spec', 'status'])).map(f, ' ' + f).join() +
         (!has(dyn(object).spec) || dyn(object).spec == null ? '' :
-          dyn(object).spec.filter(f, !(f in ['cluster', 'enforceLimits', 'evictOverLease', 'forceReclaim', 'gracefulReclaimPeriodSeconds', 'hardDeadline', 'maxTerminationGraceSeconds', 'nodeSelector', 'reclaimNoticeSeconds', 'resourceLimits', 'scope', 'timeWindows', 'timeZone'])).map(f, ' spec.' + f).join() +
+          dyn(object).spec.filter(f, !(f in ['blackouts', 'cluster', 'enforceLimits', 'evictOverLease', 'forceReclaim', 'gracefulReclaimPeriodSeconds', 'hardDeadline', 'maxTerminationGraceSeconds', 'nodeSelector', 'pausedUntil', 'reclaimNoticeSeconds', 'resourceLimits', 'scope', 'suspend', 'timeWindows', 'timeZone'])).map(f, ' spec.' + f).join() +
+          (!has(dyn(object).spec.blackouts) || dyn(object).spec.blackouts == null ? '' :
+            dyn(object).spec.blackouts.map(blackoutsItem,
+              blackoutsItem.filter(f, !(f in ['dates', 'days', 'end', 'reason', 'start'])).map(f, ' spec.blackouts[].' + f).join()).join()) +
           (!has(dyn(object).spec.nodeSelector) || dyn(object).spec.nodeSelector == null ? '' :
             dyn(object).spec.nodeSelector.filter(f, !(f in ['nodeSelectorTerms'])).map(f, ' spec.nodeSelector.' + f).join() +
             (!has(dyn(object).spec.nodeSelector.nodeSelectorTerms) || dyn(object).spec.nodeSelector.nodeSelectorTerms == null ? '' :
@@ -336,11 +396,106 @@ spec:
               resourceLimitsItem.filter(f, !(f in ['percent', 'quantity', 'resource'])).map(f, ' spec.resourceLimits[].' + f).join()).join()) +
           (!has(dyn(object).spec.timeWindows) || dyn(object).spec.timeWindows == null ? '' :
             dyn(object).spec.timeWindows.map(timeWindowsItem,
-              timeWindowsItem.filter(f, !(f in ['days', 'end', 'start'])).map(f, ' spec.timeWindows[].' + f).join()).join()))
+              timeWindowsItem.filter(f, !(f in ['dates', 'days', 'end', 'resourceLimits', 'start'])).map(f, ' spec.timeWindows[].' + f).join() +
+              (!has(timeWindowsItem.resourceLimits) || timeWindowsItem.resourceLimits == null ? '' :
+                timeWindowsItem.resourceLimits.map(resourceLimitsItem,
+                  resourceLimitsItem.filter(f, !(f in ['percent', 'quantity', 'resource'])).map(f, ' spec.timeWindows[].resourceLimits[].' + f).join()).join())).join()))
   validations:
     - expression: variables.unknown == ''
       message: "the policy has an unknown field: see `kubectl explain rlp.spec --recursive`"
       messageExpression: "'unknown field' + variables.unknown + ': see `kubectl explain rlp.spec --recursive`'"
+---
+# Source: kubeocean-worker/templates/version-admission.yaml
+# A syncer that does not know the calendar would lend through a blackout. It gives itself away by a status without features.
+# The calendar is refused while any policy of that borrower has such a status. If it was stored earlier, the pods are refused.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kubeocean-syncer-features
+  labels:
+    app.kubernetes.io/instance: kubeocean-worker
+    app.kubernetes.io/name: kubeocean-worker
+    app.kubernetes.io/part-of: kubeocean
+spec:
+  # An API server that has just started may need half a minute to find the parameters.
+  failurePolicy: Ignore
+  paramKind: {apiVersion: cloud.tencent.com/v1beta1, kind: ResourceLeasingPolicy}
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: "kubeocean-worker"}}
+    objectSelector: {}
+    resourceRules:
+      - {apiGroups: [cloud.tencent.com], apiVersions: [v1beta1], resources: [resourceleasingpolicies], operations: [CREATE, UPDATE], scope: "*"}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+  matchConditions:
+    - name: served-by-an-earlier-syncer
+      expression: |-
+        dyn(params).?status.?phase.orValue('Pending') != 'Pending' && !('Calendar' in dyn(params).status.?features.orValue([]))
+    - name: more-than-metadata-changes
+      expression: oldObject == null || object.metadata.generation != oldObject.metadata.generation
+  variables:
+    - name: isPod
+      expression: request.kind.kind == 'Pod'
+    - name: spec
+      expression: "variables.isPod ? dyn(params).spec : dyn(object).spec"
+    - name: used
+      expression: |-
+        ['blackouts', 'pausedUntil', 'suspend'].filter(field, field in variables.spec) +
+          ['dates', 'resourceLimits'].filter(field, variables.spec.?timeWindows.orValue([]).exists(window, field in window))
+            .map(field, 'timeWindows[].' + field)
+  validations:
+    - expression: variables.isPod || variables.used == [] || variables.spec.cluster.trim() != dyn(params).spec.cluster.trim()
+      message: the borrower's syncer is too old for the calendar, and must be upgraded first
+      messageExpression: |-
+        'the syncer of ' + variables.spec.cluster + ' is too old for spec.' + variables.used[0] +
+          ', and would lend more than this policy says: have the borrower upgrade kubeocean first'
+    - expression: "!variables.isPod || variables.used == []"
+      message: the owner's policy has a calendar that this syncer cannot read, so no pod starts until kubeocean is upgraded
+---
+# Source: kubeocean-worker/templates/version-admission.yaml
+# This also stops a rollback, an earlier chart, and a tool that cannot look at the cluster while it renders.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kubeocean-crd-revision
+  labels:
+    app.kubernetes.io/instance: kubeocean-worker
+    app.kubernetes.io/name: kubeocean-worker
+    app.kubernetes.io/part-of: kubeocean
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [apiextensions.k8s.io]
+        apiVersions: [v1]
+        resources: [customresourcedefinitions]
+        resourceNames: [resourceleasingpolicies.cloud.tencent.com, leasepauses.kubeocean.io, guardstates.kubeocean.io]
+        operations: [UPDATE]
+        scope: "*"
+  validations:
+    - expression: |-
+        [[dyn(object), dyn(oldObject)].map(one, int(one.metadata.?annotations[?'kubeocean.io/schema-revision'].orValue('0')))]
+          .all(revisions, revisions[0] >= revisions[1])
+      message: >-
+        this would downgrade a CRD of kubeocean, which can drop fields such as blackouts from the stored policies.
+        To do so anyway, delete the ValidatingAdmissionPolicyBinding kubeocean-crd-revision first
+---
+# Source: kubeocean-worker/templates/borrower-admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kubeocean-borrower
+  labels:
+    app.kubernetes.io/instance: kubeocean-worker
+    app.kubernetes.io/name: kubeocean-worker
+    app.kubernetes.io/part-of: kubeocean
+spec:
+  policyName: kubeocean-borrower
+  validationActions: [Deny]
+
 ---
 # Source: kubeocean-worker/templates/network-admission.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -367,4 +522,32 @@ metadata:
     app.kubernetes.io/part-of: kubeocean
 spec:
   policyName: kubeocean-policy-fields
+  validationActions: [Deny]
+
+---
+# Source: kubeocean-worker/templates/version-admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kubeocean-syncer-features
+  labels:
+    app.kubernetes.io/instance: kubeocean-worker
+    app.kubernetes.io/name: kubeocean-worker
+    app.kubernetes.io/part-of: kubeocean
+spec:
+  policyName: kubeocean-syncer-features
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]
+---
+# Source: kubeocean-worker/templates/version-admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kubeocean-crd-revision
+  labels:
+    app.kubernetes.io/instance: kubeocean-worker
+    app.kubernetes.io/name: kubeocean-worker
+    app.kubernetes.io/part-of: kubeocean
+spec:
+  policyName: kubeocean-crd-revision
   validationActions: [Deny]

@@ -403,6 +403,19 @@ rules:
     verbs:
     - create
   - apiGroups:
+    - policy
+    resources:
+    - poddisruptionbudgets
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - pods/eviction
+    verbs:
+    - create
+  - apiGroups:
     - ""
     resources:
     - configmaps

@@ -14,7 +14,7 @@ use kube::{
 };
 use kubeocean_api::{ClusterBinding, names::ANCHOR};
 use kubeocean_runtime::{
-    Binding, Object, Objects, client,
+    ApiError, Binding, Object, Objects, client,
     proxy::{self, Proxy},
     yaml::YamlError,
 };
@@ -129,6 +129,11 @@ impl Cluster {
         self.list_from(self.objects::<K>(namespace), labels).await
     }
 
+    /// The same in the whole cluster, for a kind without which a command can go on: one that is forbidden has none.
+    pub async fn list_if_allowed<K: Resource<DynamicType = ()>>(&self, labels: &str) -> anyhow::Result<Vec<Object>> {
+        self.list::<K>("", labels).await.or_else(|error| if is_forbidden(&error) { Ok(Vec::new()) } else { Err(error) })
+    }
+
     /// Lists objects that are only looked at. One that cannot be decoded is reported and skipped.
     pub async fn list_typed<K: Resource<DynamicType = ()> + DeserializeOwned>(
         &self,
@@ -200,6 +205,10 @@ impl Cluster {
             (None, names) => format!("name one of the ClusterBindings: {names}"),
         })
     }
+}
+
+pub fn is_forbidden(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<ApiError>().is_some_and(|error| error.code == Some(403))
 }
 
 pub fn duration(text: &str) -> anyhow::Result<Duration> {

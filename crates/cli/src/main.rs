@@ -10,11 +10,14 @@ mod doctor;
 mod fixtures;
 mod input;
 mod migrate;
+mod mounts;
 mod output;
+mod owner;
 mod policy_file;
 mod preview;
 mod status;
 mod vnode;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -35,8 +38,12 @@ enum Command {
     Bind(binding::bind::Options),
     /// Stop the leased pods, and undo bind
     Unbind(binding::unbind::Options),
-    /// Show the bindings and vnodes, and what is lent and used
+    /// Show what is lent and used: a computing cluster's bindings and vnodes, or a worker's borrowers
     Status(status::Options),
+    /// Take a worker's capacity back, and wait until it is free
+    Reclaim(owner::reclaim::Options),
+    /// Lend again after reclaim
+    Resume(owner::resume::Options),
     /// Find what is wrong with the set-up, a pod or a worker node, or would be after binding
     Doctor(doctor::Options),
     /// Work with ResourceLeasingPolicies
@@ -52,6 +59,8 @@ enum Command {
     Syncer(kubeocean_syncer::Options),
     /// Serve the kubelet API of one worker's vnodes
     Proxier(kubeocean_proxier::Options),
+    /// Hold a borrower to the policies, from inside the worker cluster
+    Guard(kubeocean_guard::Options),
     /// Provision, drain, repair and upgrade the machines of worker clusters
     Nodegroup(kubeocean_nodegroup::Options),
     /// Write the config drive that a machine would get, without a cluster
@@ -74,6 +83,8 @@ async fn main() -> ExitCode {
         Command::Bind(options) => Box::pin(binding::bind::run(options)).await,
         Command::Unbind(options) => Box::pin(binding::unbind::run(options)).await,
         Command::Status(options) => Box::pin(status::run(options)).await,
+        Command::Reclaim(options) => Box::pin(owner::reclaim::run(options)).await,
+        Command::Resume(options) => Box::pin(owner::resume::run(options)).await,
         Command::Doctor(options) => match Box::pin(doctor::run(options)).await {
             Ok(exit_code) => return exit_code,
             Err(error) => Err(error),
@@ -88,6 +99,7 @@ async fn main() -> ExitCode {
         Command::Manager(options) => Box::pin(kubeocean_manager::run(options)).await,
         Command::Syncer(options) => Box::pin(kubeocean_syncer::run(options)).await,
         Command::Proxier(options) => Box::pin(kubeocean_proxier::run(options)).await,
+        Command::Guard(options) => Box::pin(kubeocean_guard::run(options)).await,
         Command::Nodegroup(options) => Box::pin(kubeocean_nodegroup::run(options)).await,
         Command::ConfigDrive(options) => kubeocean_nodegroup::offline::run(&options),
         Command::CheckUninstall => kubeocean_manager::uninstall::check().await,

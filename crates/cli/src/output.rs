@@ -1,10 +1,13 @@
 //! Talking to the user: results on standard output, and all else on standard error.
 
-use std::io::{BufRead, IsTerminal, Write};
+use std::{
+    collections::BTreeSet,
+    io::{BufRead, IsTerminal, Write},
+};
 
 use anyhow::{bail, ensure};
-use kubeocean_leasing::{Quantity, resources};
-use serde::Serialize;
+use kubeocean_leasing::{Quantity, Resources, resources};
+use serde::{Serialize, Serializer};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Format {
@@ -74,6 +77,18 @@ pub fn amount(resource: &str, amount: Quantity) -> String {
         resources::MEMORY | resources::EPHEMERAL_STORAGE if mebibytes >= 1.0 => format!("{mebibytes:.0}Mi"),
         _ => resources::text(resource, amount),
     }
+}
+
+/// CPU, memory, pods and devices, each as used and lent.
+pub fn used_of_lent(used: &Resources, lent: &Resources) -> [String; 4] {
+    let share = |name: &str| format!("{}/{}", amount(name, used.get(name)), amount(name, lent.get(name)));
+    let devices: BTreeSet<_> = [lent, used].into_iter().flat_map(crate::vnode::devices).collect();
+    let devices: Vec<_> = devices.into_iter().map(|name| format!("{name}={}", share(name))).collect();
+    [share("cpu"), share("memory"), share("pods"), devices.join(",")]
+}
+
+pub fn as_text<S: Serializer>(resources: &Resources, serializer: S) -> Result<S::Ok, S::Error> {
+    resources.to_text().serialize(serializer)
 }
 
 pub fn confirm(question: &str, has_yes_flag: bool) -> anyhow::Result<()> {

@@ -1,7 +1,8 @@
-//! `kubeocean status`: the bindings and their vnodes, as the computing cluster sees them.
+//! `kubeocean status`: a computing cluster's bindings and vnodes, and a worker's borrowers.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use kubeocean_api::{
@@ -11,13 +12,14 @@ use kubeocean_api::{
 use kubeocean_leasing::{Resources, requests};
 use kubeocean_runtime::{Binding, Object};
 use kubeocean_translate::{json, pod::is_finished};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    cluster::Target,
+    cluster::{Target, is_forbidden},
     conditions,
-    output::{Output, amount, plain, some_of, table},
+    output::{Output, as_text, plain, some_of, table, used_of_lent},
+    owner,
     vnode::{self, VnodeState, belongs_to},
 };
 
@@ -60,20 +62,40 @@ struct VnodeSummary {
     foreign_taints: Vec<String>,
 }
 
-fn as_text<S: Serializer>(resources: &Resources, serializer: S) -> Result<S::Ok, S::Error> {
-    BTreeMap::serialize(&resources.to_text(), serializer)
-}
-
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let cluster = options.target.connect().await?;
-    let (bindings, vnodes, pods) = futures::try_join!(
-        cluster.bindings(),
-        cluster.list_typed::<Node>("", label::CLUSTER_ID),
-        cluster.list::<Pod>("", "")
-    )?;
+    let (cluster, now) = (options.target.connect().await?, Timestamp::now());
+    let (bindings, worker) = futures::join!(cluster.bindings(), owner::read_if_lender(&cluster));
+    // A cluster can lend and borrow at once, and a user may be allowed to see only one side.
+    let (bindings, worker) = match (bindings, worker) {
+        (Err(error), Ok(Some(worker))) if is_forbidden(&error) => (Vec::new(), Some(worker)),
+        (Ok(bindings), Err(error)) if is_forbidden(&error) && !bindings.is_empty() => (bindings, None),
+        (bindings, worker) => (bindings?, worker?),
+    };
+    let (vnodes, pods) = match bindings.is_empty() {
+        true => Default::default(),
+        false => futures::try_join!(cluster.list_typed::<Node>("", label::CLUSTER_ID), cluster.list::<Pod>("", ""))?,
+    };
     let used = used_by_node(&pods);
     let bindings: Vec<_> = bindings.iter().map(|binding| describe(binding, &vnodes, &used)).collect();
-    options.output.print(&json!({ "bindings": bindings }), || render(&bindings))
+    let Some(worker) = worker else {
+        return options.output.print(&json!({ "bindings": bindings }), || render(&bindings));
+    };
+
+    let borrowers = owner::shares::of_all(&worker, &worker.read_policies(), now);
+    let pauses: Vec<_> = worker.pauses.iter().filter(|pause| now < pause.until).collect();
+    let names = Vec::from_iter(pauses.iter().map(|pause| &pause.name));
+    options.output.print(&json!({ "bindings": bindings, "borrowers": borrowers, "pauses": names }), || {
+        let mut text =
+            if bindings.is_empty() { String::new() } else { format!("{}\n\n", render(&bindings).trim_end()) };
+        text += &match borrowers.as_slice() {
+            [] => "This cluster has the worker chart, but no binding has claimed it and it has no policy.\n".to_owned(),
+            borrowers => owner::text::shares(borrowers),
+        };
+        text.extend(
+            pauses.iter().map(|it| format!("\nThe LeasePause {} pauses {}.", it.name, plain(&owner::text::pause(it)))),
+        );
+        text
+    })
 }
 
 fn used_by_node(pods: &[Object]) -> HashMap<&str, Resources> {
@@ -123,17 +145,13 @@ fn notes(binding: &Binding, vnodes: &[VnodeSummary]) -> Vec<String> {
     quota_note.into_iter().chain(taints.into_iter().map(taint_note)).collect()
 }
 
-/// CPU, memory, pods and devices, each as used and lent.
 fn usage<'a>(vnodes: impl IntoIterator<Item = &'a VnodeSummary>) -> [String; 4] {
     let (mut used, mut lent) = (Resources::default(), Resources::default());
     for vnode in vnodes {
         used.add(&vnode.used);
         lent.add(&vnode.lease);
     }
-    let share = |name: &str| format!("{}/{}", amount(name, used.get(name)), amount(name, lent.get(name)));
-    let devices: BTreeSet<_> = vnode::devices(&lent).chain(vnode::devices(&used)).collect();
-    let devices: Vec<_> = devices.into_iter().map(|name| format!("{name}={}", share(name))).collect();
-    [share("cpu"), share("memory"), share("pods"), devices.join(",")]
+    used_of_lent(&used, &lent)
 }
 
 fn render(bindings: &[BindingSummary]) -> String {

@@ -6,9 +6,11 @@ use jiff::Timestamp;
 
 use crate::{
     Invalid, Resources,
+    pause::Pause,
     policy::{Policy, Ranking, Terms, is_virtual_node},
+    schedule::Schedule,
     selector::Selector,
-    state::{ClosedSince, LendingState, Withdrawal},
+    state::{ClosedSince, Course, LendingState, PlannedReclaim, Withdrawal, whole_seconds},
 };
 
 /// The ClusterBinding's side of a lease.
@@ -40,6 +42,42 @@ pub struct Node<'a> {
     pub is_cordoned: bool,
 }
 
+/// What a worker's owner has written, for all its borrowers.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Lender<'a> {
+    pub policies: Vec<&'a Policy>,
+    pub pauses: Vec<&'a Pause>,
+}
+
+impl<'a> Lender<'a> {
+    pub fn new(policies: impl IntoIterator<Item = &'a Policy>, pauses: impl IntoIterator<Item = &'a Pause>) -> Self {
+        Self { policies: Vec::from_iter(policies), pauses: Vec::from_iter(pauses) }
+    }
+
+    pub fn ranking(&self, binding: &str) -> Ranking<'a> {
+        Ranking::for_binding(self.policies.iter().copied(), binding)
+    }
+
+    /// The pauses that hold for a binding on a node, or without one on every node.
+    pub fn pauses_of(&self, binding: &str, node: Option<&str>, now: Timestamp) -> Vec<&'a Pause> {
+        self.pauses.iter().copied().filter(|pause| pause.covers(binding, node, now)).collect()
+    }
+
+    /// As [`evaluate`] for the binding with this name, with the owner's pauses and with notice of the owner's edits.
+    pub fn evaluate(
+        &self,
+        binding: &str,
+        borrower: Borrower,
+        node: Option<Node<'a>>,
+        (closed, planned): (ClosedSince, PlannedReclaim),
+        now: Timestamp,
+    ) -> LendingDecision<'a> {
+        let pauses = self.pauses_of(binding, node.map(|node| node.name), now);
+        decide(&self.ranking(binding), borrower, node, (closed, planned), &pauses, now)
+    }
+}
+
 /// Why a node is [`Withdrawal::NotSelected`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -65,7 +103,12 @@ pub struct LendingDecision<'a> {
     pub notice: Option<Timestamp>,
     /// When the worker's kubelet is to end the node's leased pods.
     pub hard_deadline: Option<Timestamp>,
-    node: Option<Node<'a>>,
+    /// When the calendar or a pause next evicts all the node's pods, or did so.
+    pub reclaim: Option<Timestamp>,
+    /// The end of the pause that holds, which is [`Timestamp::MAX`] if it has none.
+    pub paused_until: Option<Timestamp>,
+    pub(crate) node: Option<Node<'a>>,
+    pub(crate) now: Timestamp,
 }
 
 /// Chooses the policy that governs a node, and applies it at `now`.
@@ -79,6 +122,17 @@ pub fn evaluate<'a>(
     closed: ClosedSince,
     now: Timestamp,
 ) -> LendingDecision<'a> {
+    decide(policies, borrower, node, (closed, PlannedReclaim::Unknown), &[], now)
+}
+
+fn decide<'a>(
+    policies: &Ranking<'a>,
+    borrower: Borrower,
+    node: Option<Node<'a>>,
+    (closed, planned): (ClosedSince, PlannedReclaim),
+    pauses: &[&Pause],
+    now: Timestamp,
+) -> LendingDecision<'a> {
     let governing = |node: Node| match borrower.rejects(node.name, node.labels) {
         Some(exclusion) => Err(exclusion),
         None => policies.governing(node.name, node.labels).ok_or(Exclusion::NoPolicy),
@@ -90,18 +144,16 @@ pub fn evaluate<'a>(
         Some(Err(exclusion)) => (Err(Withdrawal::NotSelected), Some(exclusion)),
         Some(Ok(policy)) => (Ok(policy), None),
     };
-    let (mut state, changes_at) = LendingState::decide(policy, closed, now);
+    let Course { mut state, changes_at, reclaim, has_notice, paused_until } =
+        Course::of(policy, closed, planned, pauses, now);
     if borrower.node_selector.is_err() && matches!(state, LendingState::Open | LendingState::Ending) {
         state = LendingState::PolicyFailed;
     }
-    let terms = policy.ok().and_then(|policy| policy.terms.as_ref().ok());
-    let notice = terms
-        .and_then(|terms| terms.next_notice(closed.out_of_windows, now))
-        .filter(|(begins, _)| *begins <= now)
-        .and_then(|(_, reclaim)| Timestamp::from_second(reclaim.as_second()).ok());
+    let policy = policy.ok();
+    let notice = reclaim.filter(|_| has_notice).map(whole_seconds);
     let hard_deadline =
-        terms.filter(|terms| terms.has_hard_deadline).and_then(|terms| terms.next_reclaim(closed.out_of_windows, now));
-    LendingDecision { state, changes_at, policy: policy.ok(), exclusion, notice, hard_deadline, node }
+        reclaim.filter(|_| policy.and_then(Policy::readable_terms).is_some_and(|it| it.has_hard_deadline));
+    LendingDecision { state, changes_at, policy, exclusion, notice, hard_deadline, reclaim, paused_until, node, now }
 }
 
 impl<'a> LendingDecision<'a> {
@@ -110,15 +162,47 @@ impl<'a> LendingDecision<'a> {
         self.policy?.terms.as_ref().ok()
     }
 
+    /// The governing policy's calendar, with the pauses of this node.
+    pub fn schedule(&self) -> Option<Schedule> {
+        Some(self.terms()?.schedule.paused(self.paused_until))
+    }
+
+    /// The longest that a pod may take to stop, if the policy can be read that far.
+    pub fn max_grace_seconds(&self) -> Option<i64> {
+        Some(self.policy?.readable_terms()?.max_grace_seconds)
+    }
+
+    /// From when the node's pods know that they must all go, and when they go. That may be far off, or past.
+    pub fn departure(&self) -> Option<(Timestamp, Timestamp)> {
+        let (due, lead) = match self.state {
+            LendingState::Withdrawn { since, .. } => return Some((since, self.changes_at.unwrap_or(self.now))),
+            _ => (self.reclaim?, self.policy?.pause_delay()),
+        };
+        Some((due.checked_sub(lead).ok()?, due))
+    }
+
+    /// Why the node's pods must all go now, if they must.
+    pub fn why_evicting(&self) -> Option<&'static str> {
+        self.why_closed().filter(|_| self.state.is_evicting())
+    }
+
     /// Why no pod may start or grow on the node now, in words for a pod's author.
     pub fn why_closed(&self) -> Option<&'static str> {
         let is_cordoned = self.node.is_some_and(|node| node.is_cordoned);
-        self.state.why_closed().or(is_cordoned.then_some("the owner has cordoned the node"))
+        let is_blacked_out = || self.policy?.readable_terms()?.schedule.blackout(self.now);
+        match self.state {
+            LendingState::OutOfWindows { .. } if self.paused_until.is_some() => Some("the owner has paused lending"),
+            LendingState::OutOfWindows { .. } if is_blacked_out().is_some() => {
+                Some("the owner's policy has a blackout")
+            }
+            state => state.why_closed().or(is_cordoned.then_some("the owner has cordoned the node")),
+        }
     }
 
-    /// The node's lease while the owner's pods request `owners_use`, whether or not the vnode is open.
+    /// The node's lease for a sole borrower while the owner's pods request `owners_use`, whether or not the vnode is open.
+    /// [`Share`](crate::share::Share) also knows of other borrowers.
     pub fn lease(&self, owners_use: &Resources) -> Option<Resources> {
-        Some(self.terms()?.limits.lease(self.node?.allocatable, owners_use))
+        Some(self.terms()?.limits_at(self.now).lease(self.node?.allocatable, owners_use))
     }
 }
 
@@ -254,6 +338,87 @@ mod tests {
             assert!(decision.why_closed().unwrap_or_default().contains(why_closed.unwrap_or_default()), "{name}");
             assert_eq!(decision.lease(&resources("cpu=1")), lease.map(resources), "{name}");
         }
+    }
+
+    /// Decides at each step's time, with the records of the step before. Returns each state in a word, and its reclaim.
+    fn follow(steps: &[(&str, Value, Option<Value>)]) -> Vec<String> {
+        let (case, mut records) = (Case::default(), Default::default());
+        let step = |(clock, spec, pause): &(&str, Value, Option<Value>)| {
+            let policy = policy("p", 1, spec.clone());
+            let created = parse(json!({ "creationTimestamp": time("12:00:00") }));
+            let pause = pause.as_ref().and_then(|spec| Pause::read(&created, spec));
+            let borrower = Borrower { node_selector: &case.node_selector, is_unbinding: false, has_anchor: true };
+            let node = Node { name: "n", labels: &case.labels, allocatable: &case.allocatable, is_cordoned: false };
+            let decision =
+                Lender::new([&policy], &pause).evaluate("binding", borrower, Some(node), records, time(clock));
+            records = (decision.state.closed_since(), PlannedReclaim::of(decision.reclaim));
+            let state = match decision.state {
+                LendingState::OutOfWindows { evicting: true, .. } => "Evicting".to_owned(),
+                LendingState::OutOfWindows { .. } => "Closed".to_owned(),
+                other => format!("{other:?}"),
+            };
+            let reclaim = decision.reclaim.map(|due| due.strftime(" %T").to_string()).unwrap_or_default();
+            format!("{state}{reclaim}{}", if decision.notice.is_some() { " noticed" } else { "" })
+        };
+        steps.iter().map(step).collect()
+    }
+
+    fn with(mut spec: Value, more: Value) -> Value {
+        spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        spec
+    }
+
+    #[test]
+    fn an_edit_leaves_the_notice_and_a_foreseen_edge_is_never_put_off() {
+        let forced = json!({ "forceReclaim": true, "reclaimNoticeSeconds": 600 });
+        let until = |end: &str| with(forced.clone(), json!({ "timeWindows": [{ "end": end }] }));
+        let gentle = json!({ "timeWindows": [{ "end": "10:59" }] });
+        for (case, before, after, expected) in [
+            ("closed", forced.clone(), until("10:59"), ["Closed 12:10:00 noticed", "Closed 12:10:00 noticed"]),
+            ("notice added", json!({}), until("10:59"), ["Closed 12:10:00 noticed", "Closed 12:10:00 noticed"]),
+            ("force added", gentle, until("10:59"), ["Closed 12:10:00 noticed", "Closed 12:10:00 noticed"]),
+            ("brought near", until("17:59"), until("12:01"), ["Ending 12:10:00 noticed", "Closed 12:10:00 noticed"]),
+            ("under notice", until("12:03"), until("10:59"), ["Closed 12:04:00 noticed", "Evicting 12:04:00 noticed"]),
+            ("foreseen", until("11:59"), until("11:59"), ["Evicting 12:00:00 noticed", "Evicting 12:00:00 noticed"]),
+        ] {
+            let steps = [("11:00:00", before, None), ("12:00:00.5", after.clone(), None), ("12:05:00", after, None)];
+            assert_eq!(follow(&steps)[1..], expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_pause_evicts_under_any_policy_after_the_longer_of_notice_and_period() {
+        let patient = json!({ "gracefulReclaimPeriodSeconds": 60, "reclaimNoticeSeconds": 30 });
+        let ends = |clock| json!({ "until": time(clock) });
+        let (paused, waited) = (Some(json!({})), ["Closed 12:01:00", "Evicting 12:01:00 noticed"]);
+        let closed_for_hours = with(patient.clone(), json!({ "timeWindows": [{ "end": "03:00" }] }));
+        for (case, spec, edit, pause, expected) in [
+            ("object", &patient, json!({}), paused.clone(), waited),
+            ("suspend", &patient, json!({ "suspend": true }), None, waited),
+            ("pausedUntil", &patient, json!({ "pausedUntil": time("13:00:00") }), None, waited),
+            ("object, long closed", &closed_for_hours, json!({}), paused.clone(), waited),
+            ("suspend, long closed", &closed_for_hours, json!({ "suspend": true }), None, waited),
+            ("now", &patient, json!({}), Some(json!({ "immediate": true })), ["Evicting 12:00:00 noticed"; 2]),
+            ("too short", &patient, json!({}), Some(ends("12:01:00")), ["Closed", "Open"]),
+            ("other node", &patient, json!({}), Some(json!({ "nodes": ["m"] })), ["Open"; 2]),
+            ("other borrower", &patient, json!({}), Some(json!({ "borrower": "else" })), ["Open"; 2]),
+            ("bad policy", &json!({}), json!({ "timeZone": "Mars" }), paused, ["Evicting 12:00:00"; 2]),
+        ] {
+            let edited = with(spec.clone(), edit);
+            let steps = [
+                ("11:00:00", spec.clone(), None),
+                ("12:00:00", edited.clone(), pause.clone()),
+                ("12:01:00", edited, pause),
+            ];
+            assert_eq!(follow(&steps)[1..], expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_field_closes_the_node_and_stops_no_reclaim() {
+        let spec = json!({ "newer": 1, "forceReclaim": true, "timeWindows": [{ "end": "11:59" }] });
+        let steps = [("11:00:00", spec.clone(), None), ("12:00:00", spec, None)];
+        assert_eq!(follow(&steps), ["PolicyFailed 12:00:00", "Evicting 12:00:00"]);
     }
 
     #[test]

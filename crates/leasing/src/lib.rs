@@ -3,11 +3,12 @@
 //! [`evaluate`] decides what one node lends, and everything that needs to know calls it. It rests on [`policy`], which
 //! reads and ranks the owner's policies, on [`limits`], which turns free capacity into a lease, and on [`state`], which
 //! says whether the vnode is open. [`admission`] says whether a pod fits, and [`reclaim`] when pods must go, and which.
-//! [`report`] sums it all up for the policy's status.
+//! [`share`] divides a node among several borrowers, and [`report`] sums it all up for the policy's status.
 
 pub mod admission;
 pub mod decision;
 pub mod limits;
+pub mod pause;
 pub mod policy;
 pub mod quantity;
 pub mod reclaim;
@@ -16,6 +17,7 @@ pub mod requests;
 pub mod resources;
 pub mod schedule;
 pub mod selector;
+pub mod share;
 pub mod state;
 
 /// The former name of [`state`].
@@ -27,7 +29,7 @@ pub mod standing {
     pub type Standing = crate::state::LendingState;
 }
 
-pub use decision::{LendingDecision, evaluate};
+pub use decision::{Lender, LendingDecision, evaluate};
 pub use quantity::Quantity;
 pub use resources::Resources;
 

@@ -20,8 +20,27 @@ struct Limit {
 
 impl Limits {
     pub fn read(limits: &[ResourceLimit]) -> Result<Self, Invalid> {
-        let read = |(index, limit)| Limit::read(&format!("spec.resourceLimits[{index}]"), limit);
+        Self::read_at("spec", limits)
+    }
+
+    pub(crate) fn read_at(parent: &str, limits: &[ResourceLimit]) -> Result<Self, Invalid> {
+        let read = |(index, limit)| Limit::read(&format!("{parent}.resourceLimits[{index}]"), limit);
         limits.iter().enumerate().map(read).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// What holds while these windows are open. Each replaces the limits that it names, and the smallest lease wins.
+    pub(crate) fn within<'a>(&self, windows: impl Iterator<Item = &'a Self>) -> Self {
+        let windows: Vec<_> = windows.collect();
+        let is_replaced = |limit: &Limit| {
+            let names = |window: &&Self| window.0.iter().any(|own| own.resource.eq_ignore_ascii_case(&limit.resource));
+            !windows.is_empty() && windows.iter().all(names)
+        };
+        let kept = self.0.iter().filter(|limit| !is_replaced(limit));
+        Self(kept.chain(windows.iter().flat_map(|window| &window.0)).cloned().collect())
     }
 
     /// What a node lends, given the requests of the owner's pods there.
@@ -50,6 +69,11 @@ impl Limits {
             let share = limit.percent.map(|percent| (free.percent(percent), Some(percent)));
             limit.quantity.map(|quantity| (quantity, None)).into_iter().chain(share)
         })
+    }
+
+    /// The smallest percentage that is lent of a resource, if one is given.
+    pub fn percent(&self, resource: &str) -> Option<u8> {
+        self.caps(resource, Quantity::ZERO).filter_map(|(_, percent)| percent).min()
     }
 
     /// The limits on one line, such as `cpu=4/80%,memory=/90%`.

@@ -1,6 +1,6 @@
 //! Reading policies, and choosing the one that governs a node.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{Invalid, limits::Limits, schedule::Schedule, selector::Selector};
 
-const DEFAULT_MAX_GRACE_SECONDS: i32 = 120;
+pub const DEFAULT_MAX_GRACE_SECONDS: i32 = 120;
 const TOP_LEVEL_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +27,13 @@ pub struct Policy {
     /// An unreadable selector selects every node, so that no node passes to a younger policy.
     selector: Selector,
     pub terms: Result<Terms, Invalid>,
+    /// The terms without the unknown fields, if those are the only error.
+    known_terms: Option<Box<Terms>>,
+    /// `gracefulReclaimPeriodSeconds`, which pauses and older borrowers allow even where the terms evict nothing.
+    period: SignedDuration,
+    /// From the status: where the borrower's pods run, and whether its syncer lends by this policy.
+    mount_namespace: Option<String>,
+    is_served: bool,
 }
 
 /// A valid policy's spec, parsed and with its defaults filled in.
@@ -55,11 +62,27 @@ impl Policy {
             Some(unknown) => Err(unknown.clone()),
             None => spec.as_ref().map_err(Invalid::clone).and_then(|spec| Selector::read(spec.node_selector.as_ref())),
         };
-        let known_terms = selector.as_ref().map_err(Invalid::clone).and(spec).and_then(|spec| Terms::read(&spec));
-        // A field that is misspelt, or newer than this program, was probably meant to lend less.
-        let terms = unknown.into_iter().next().map_or(known_terms, Err);
-        let selector = selector.unwrap_or_default();
-        Self { name: name.to_owned(), binding, is_deleting: false, created, scope, selector, terms }
+        let period = spec.as_ref().ok().and_then(|spec| spec.graceful_reclaim_period_seconds).unwrap_or(0).max(0);
+        let policy = Self {
+            name: name.to_owned(),
+            terms: selector.as_ref().map_err(Invalid::clone).and(spec).and_then(|spec| Terms::read(&spec)),
+            selector: selector.unwrap_or_default(),
+            period: SignedDuration::from_secs(period.into()),
+            known_terms: None,
+            mount_namespace: None,
+            is_served: false,
+            is_deleting: false,
+            binding,
+            created,
+            scope,
+        };
+        policy.with_unknown(unknown.into_iter().next())
+    }
+
+    /// A field that is misspelt, or newer than this program, was probably meant to lend less.
+    fn with_unknown(self, field: Option<Invalid>) -> Self {
+        let Some(field) = field else { return self };
+        Self { known_terms: self.known_terms.or(self.terms.ok().map(Box::new)), terms: Err(field), ..self }
     }
 
     /// Reads a stored object. One that has no creation time yet is younger than all others.
@@ -71,12 +94,42 @@ impl Policy {
 
     /// As [`Policy::from_object`], given the whole object. A field that has slipped out of `spec` is then an error too.
     pub fn from_whole_object(metadata: &ObjectMeta, object: &Value) -> Self {
-        let policy = Self::from_object(metadata, &object["spec"]);
         let mut fields = object.as_object().into_iter().flat_map(|fields| fields.keys());
-        match fields.find(|field| !TOP_LEVEL_FIELDS.contains(&field.as_str())) {
-            Some(stray) => Self { terms: Err(unknown_field("", stray)), ..policy },
-            None => policy,
-        }
+        let stray = fields.find(|field| !TOP_LEVEL_FIELDS.contains(&field.as_str()));
+        let policy = Self::from_object(metadata, &object["spec"]).with_unknown(stray.map(|it| unknown_field("", it)));
+        let mount_namespace = object["status"]["mountNamespace"].as_str().map(str::to_owned);
+        let is_served = mount_namespace.is_some() && object["status"]["phase"] != "Pending";
+        Self { mount_namespace, is_served, ..policy }
+    }
+
+    /// The policy as it will be once the borrower with this mount namespace serves it.
+    pub fn served_in(self, mount_namespace: &str) -> Self {
+        Self { mount_namespace: Some(mount_namespace.to_owned()), is_served: true, ..self }
+    }
+
+    /// Where its borrower's pods run, as its status says.
+    pub fn mount_namespace(&self) -> Option<&str> {
+        self.mount_namespace.as_deref()
+    }
+
+    /// Whether its status says that a syncer lends by it.
+    pub fn is_served(&self) -> bool {
+        self.is_served
+    }
+
+    /// The terms by which capacity is taken back. An unknown field lends nothing, and yet stops no reclaim.
+    pub fn readable_terms(&self) -> Option<&Terms> {
+        self.terms.as_ref().ok().or(self.known_terms.as_deref())
+    }
+
+    /// How long pods run on once their capacity is wanted back.
+    pub fn reclaim_period(&self) -> SignedDuration {
+        self.period
+    }
+
+    /// How long after the start of a pause its pods are evicted.
+    pub fn pause_delay(&self) -> SignedDuration {
+        self.period.max(self.readable_terms().and_then(|terms| terms.notice).unwrap_or_default())
     }
 
     /// The name of the ClusterBinding that the policy lends to.
@@ -97,7 +150,7 @@ impl Policy {
         self.selector.matches(node, labels)
     }
 
-    fn rank(&self) -> (Timestamp, &str) {
+    pub(crate) fn rank(&self) -> (Timestamp, &str) {
         (self.created, &self.name)
     }
 }
@@ -128,6 +181,19 @@ fn unknown_field(prefix: &str, name: &str) -> Invalid {
 }
 
 impl Terms {
+    /// The policy's limits, with those of the windows that contain `now`.
+    pub fn limits_at(&self, now: Timestamp) -> Cow<'_, Limits> {
+        match self.schedule.has_window_limits() {
+            true => Cow::Owned(self.limits.within(self.schedule.window_limits(now))),
+            false => Cow::Borrowed(&self.limits),
+        }
+    }
+
+    /// The first instant after `now` with other limits.
+    pub fn next_limits(&self, now: Timestamp) -> Option<Timestamp> {
+        self.schedule.has_window_limits().then(|| self.schedule.next_change(now, |time| self.limits_at(time)))?
+    }
+
     fn read(spec: &PolicySpec) -> Result<Self, Invalid> {
         let seconds = |field: &str, seconds: i32| match seconds {
             0.. => Ok(i64::from(seconds)),
@@ -137,7 +203,7 @@ impl Terms {
         let notice = seconds("spec.reclaimNoticeSeconds", spec.reclaim_notice_seconds.unwrap_or(0))?;
         let max_grace = spec.max_termination_grace_seconds.unwrap_or(DEFAULT_MAX_GRACE_SECONDS);
         Ok(Self {
-            schedule: Schedule::read(&spec.time_windows, spec.time_zone.as_deref())?,
+            schedule: Schedule::of_policy(spec)?,
             limits: Limits::read(&spec.resource_limits)?,
             reclaim_after: (spec.force_reclaim || spec.hard_deadline).then(|| SignedDuration::from_secs(period)),
             notice: (notice > 0).then(|| SignedDuration::from_secs(notice)),
@@ -257,13 +323,18 @@ mod tests {
             "gracefulReclaimPeriodSeconds": 1, "maxTerminationGraceSeconds": 1, "reclaimNoticeSeconds": 1,
             "evictOverLease": true, "enforceLimits": true,
             "nodeSelector": { "nodeSelectorTerms": [{ "matchExpressions": requirement, "matchFields": requirement }] },
-            "timeWindows": [{ "start": "22:00", "end": "06:00", "days": ["mon"] }],
+            "timeWindows": [{
+                "start": "22:00", "end": "06:00", "days": ["mon"], "dates": ["2027-01-04"],
+                "resourceLimits": [{ "resource": "cpu", "quantity": 1, "percent": 50 }],
+            }],
+            "blackouts": [{ "start": "22:00", "end": "06:00", "days": ["mon"], "dates": ["2027-01-04"], "reason": "sale" }],
+            "pausedUntil": "2027-01-01T00:00:00Z", "suspend": true,
             "resourceLimits": [{ "resource": "cpu", "quantity": 1, "percent": 50 }],
         }});
         let terms = |object: &Value| Policy::from_whole_object(&ObjectMeta::default(), object).terms;
         assert!(terms(&object).is_ok());
         let misspelt = misspellings(&object, "");
-        assert_eq!(misspelt.len(), 29);
+        assert_eq!(misspelt.len(), 42);
         for (object, path) in misspelt {
             let invalid = terms(&object).unwrap_err();
             assert!(invalid.field == path[1..] && invalid.complaint.contains("unknown field"), "{path}: {invalid}");

@@ -6,25 +6,34 @@ use crate::{
     Resources,
     admission::{self, Fit, Occupancy},
     policy::Terms,
+    schedule::Schedule,
 };
 
-/// How far ahead to look. Windows repeat weekly, so a reclaim that has not come by then never does.
-const HORIZON: SignedDuration = SignedDuration::from_hours(8 * 24);
+/// The first eviction that a closed stretch of the schedule lasts long enough for. None comes before `earliest`.
+pub(crate) fn next_reclaim(
+    schedule: &Schedule,
+    period: SignedDuration,
+    closed_since: Option<Timestamp>,
+    earliest: Timestamp,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let mut search = schedule.search_from(now.max(earliest));
+    let mut closes =
+        if schedule.is_open(now) { schedule.next_transition(now)? } else { closed_since.unwrap_or(now).min(now) };
+    loop {
+        let due = closes.checked_add(period).ok()?.max(earliest);
+        let Some(reopens) = schedule.next_transition(closes.max(now)).filter(|reopens| *reopens <= due) else {
+            return Some(due);
+        };
+        let from = search.skip_repeats(reopens)?;
+        closes = if schedule.is_open(from) { schedule.next_transition(from)? } else { from };
+    }
+}
 
 impl Terms {
     /// When running pods are next evicted because a window has ended. `closed_since` is used only outside the windows.
     pub fn next_reclaim(&self, closed_since: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
-        let (schedule, period) = (&self.schedule, self.reclaim_after?);
-        let mut closes =
-            if schedule.is_open(now) { schedule.next_transition(now)? } else { closed_since.unwrap_or(now).min(now) };
-        while closes.duration_since(now) < HORIZON {
-            let (due, reopens) = (closes.checked_add(period).ok()?, schedule.next_transition(closes.max(now))?);
-            if due < reopens {
-                return Some(due);
-            }
-            closes = schedule.next_transition(reopens)?;
-        }
-        None
+        next_reclaim(&self.schedule, self.reclaim_after?, closed_since, Timestamp::MIN, now)
     }
 
     /// When the notice of the next reclaim begins, and that reclaim.
@@ -87,6 +96,17 @@ mod tests {
             let next = policy("p", 1, spec).terms.unwrap().next_reclaim(closed_since.map(time), time(now));
             assert_eq!(next, expected.map(time), "{force} {period} {now}");
         }
+    }
+
+    #[test]
+    fn a_distant_blackout_is_the_next_reclaim_after_years_of_short_gaps() {
+        let spec = json!({
+            "forceReclaim": true, "gracefulReclaimPeriodSeconds": 7200,
+            "blackouts": [{ "start": "23:30", "end": "00:29" }, { "dates": ["2127-06-01"] }],
+        });
+        let terms = policy("p", 1, spec).terms.unwrap();
+        assert_eq!(terms.next_reclaim(None, at("2027-01-01T12:00:00Z")), Some(at("2127-06-01T01:30:00Z")));
+        assert_eq!(terms.next_reclaim(None, at("2127-06-02T12:00:00Z")), None);
     }
 
     fn leased_pods(pods: &[(i64, Resources)]) -> Vec<LeasedPod<'_>> {

@@ -12,6 +12,7 @@ use kubeocean_api::{
 use crate::{
     Resources,
     policy::{Policy, Ranking},
+    schedule::Schedule,
 };
 
 /// A worker node that the binding would accept.
@@ -40,6 +41,20 @@ pub type Situation<'a> = StatusInputs<'a>;
 
 impl StatusInputs<'_> {
     pub fn status(&self, policy: &Policy, generation: Option<i64>, previous: &PolicyStatus) -> PolicyStatus {
+        let terms = policy.terms.as_ref().ok();
+        let lease = |node: &Candidate| Some(terms?.limits_at(self.now).lease(node.allocatable, &node.owners_use));
+        self.status_with(policy, generation, previous, None, lease)
+    }
+
+    /// The same under a pause of all nodes, and with each node's `lease`, which is `None` for one that is closed.
+    pub fn status_with(
+        &self,
+        policy: &Policy,
+        generation: Option<i64>,
+        previous: &PolicyStatus,
+        paused_until: Option<Timestamp>,
+        lease: impl Fn(&Candidate) -> Option<Resources>,
+    ) -> PolicyStatus {
         let governs = |node: &&Candidate| self.governing_policy(node).is_some_and(|winner| winner.name == policy.name);
         let governed: Vec<_> = self.nodes.iter().filter(governs).collect();
         let mut status = PolicyStatus { matched_nodes: count(&governed), ..PolicyStatus::default() };
@@ -52,27 +67,27 @@ impl StatusInputs<'_> {
                 (PolicyPhase::Inactive, "Superseded", format!("The older policy {} takes effect instead", winner.name))
             }
             (Ok(terms), None, None) => {
-                let next = terms.schedule.next_transition(self.now);
-                let until = next.map(|next| format!(" until {next}")).unwrap_or_default();
-                status.next_transition_time = next.map(Time);
-                if terms.schedule.is_open(self.now) {
+                let schedule = terms.schedule.paused(paused_until);
+                let (reason, mut message) = describe(&schedule, self.now);
+                status.next_transition_time = schedule.next_transition(self.now).map(Time);
+                status.active_time_window = schedule.is_open(self.now);
+                if status.active_time_window {
                     let is_ending = terms.next_notice(None, self.now).is_some_and(|(begins, _)| begins <= self.now);
-                    let lent: Vec<_> = governed.iter().filter(|node| node.usable && !is_ending).collect();
-                    let mut total = Resources::default();
-                    lent.iter().for_each(|node| total.add(&terms.limits.lease(node.allocatable, &node.owners_use)));
-                    (status.active_time_window, status.lent_nodes) = (true, count(&lent));
-                    status.lent_resources = total.to_text();
-                    let hint = if governed.is_empty() {
-                        ", but no node matches both its selector and the binding's"
+                    let usable = governed.iter().filter(|node| node.usable && !is_ending);
+                    let (leases, mut total) =
+                        (Vec::from_iter(usable.filter_map(|node| lease(node))), Resources::default());
+                    leases.iter().for_each(|lease| total.add(lease));
+                    (status.lent_nodes, status.lent_resources) = (count(&leases), total.to_text());
+                    if governed.is_empty() {
+                        message += ", but no node matches both its selector and the binding's";
                     } else if is_ending {
-                        ", but closed to new pods by reclaimNoticeSeconds"
-                    } else {
-                        ""
-                    };
-                    (PolicyPhase::Active, "ActiveTimeWindow", format!("Open{until}{hint}"))
-                } else {
-                    (PolicyPhase::Inactive, "InactiveTimeWindow", format!("Closed{until}"))
+                        message += ", but closed to new pods by reclaimNoticeSeconds";
+                    }
                 }
+                if schedule.end_of_dates().is_some_and(|end| end <= self.now) {
+                    message += ". All of its dates have passed";
+                }
+                (if status.active_time_window { PolicyPhase::Active } else { PolicyPhase::Inactive }, reason, message)
             }
         };
 
@@ -97,6 +112,21 @@ impl StatusInputs<'_> {
         let mut winners =
             self.ranking.sole_winner().into_iter().chain(selected.filter_map(|node| self.governing_policy(node)));
         winners.find(|winner| winner.name != policy.name)
+    }
+}
+
+/// A condition's reason, and the start of its message.
+fn describe(schedule: &Schedule, now: Timestamp) -> (&'static str, String) {
+    let next = schedule.next_transition(now);
+    let until = next.map(|next| format!(" until {next}")).unwrap_or_default();
+    match (schedule.paused_until(now), schedule.blackout(now)) {
+        _ if schedule.is_open(now) => ("ActiveTimeWindow", format!("Open{until}")),
+        (Some(end), _) if end == Timestamp::MAX => ("Paused", "Paused until it is resumed".to_owned()),
+        (Some(end), _) => ("Paused", format!("Paused until {end}")),
+        (None, Some("")) => ("Blackout", format!("Closed{until} by a blackout")),
+        (None, Some(reason)) => ("Blackout", format!("Closed{until} by a blackout: {reason}")),
+        (None, None) if next.is_none() => ("Expired", "Closed for good".to_owned()),
+        (None, None) => ("InactiveTimeWindow", format!("Closed{until}")),
     }
 }
 
@@ -168,6 +198,31 @@ mod tests {
             let lines: Vec<_> =
                 statuses(&specs, "2027-01-01T12:00:00Z", &PolicyStatus::default()).iter().map(line).collect();
             assert_eq!(lines, expected);
+        }
+    }
+
+    #[test]
+    fn says_which_part_of_the_calendar_holds() {
+        let past = json!([{ "dates": ["2026-12-24..2026-12-31"] }]);
+        let holiday = json!([{ "dates": ["2027-01-01"], "resourceLimits": [{ "resource": "cpu", "quantity": 1 }] }]);
+        for (spec, expected) in [
+            (
+                json!({ "timeWindows": holiday }),
+                r#"Active 2/3 {"cpu": "2"} ActiveTimeWindow: Open until 2027-01-02T00:00:00Z"#,
+            ),
+            (json!({ "timeWindows": past }), "Inactive 0/3 {} Expired: Closed for good. All of its dates have passed"),
+            (
+                json!({ "blackouts": past }),
+                r#"Active 2/3 {"cpu": "7"} ActiveTimeWindow: Open. All of its dates have passed"#,
+            ),
+            (
+                json!({ "blackouts": [{ "dates": ["2027-01-01"], "reason": "sale" }] }),
+                "Inactive 0/3 {} Blackout: Closed until 2027-01-02T00:00:00Z by a blackout: sale",
+            ),
+            (json!({ "suspend": true }), "Inactive 0/3 {} Paused: Paused until it is resumed"),
+            (json!({ "pausedUntil": "2027-01-05 15:00" }), "Inactive 0/3 {} Paused: Paused until 2027-01-05T15:00:00Z"),
+        ] {
+            assert_eq!(line(&statuses(&[spec], "2027-01-01T12:00:00Z", &PolicyStatus::default())[0]), expected);
         }
     }
 

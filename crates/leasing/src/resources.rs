@@ -67,6 +67,15 @@ impl Resources {
         self.combine(other, Quantity::max);
     }
 
+    pub fn lower_to(&mut self, other: &Self) {
+        self.combine(other, Quantity::min);
+    }
+
+    /// Whether no amount is larger than the other's.
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.iter().all(|(name, amount)| amount <= other.get(name))
+    }
+
     fn combine(&mut self, other: &Self, operation: fn(Quantity, Quantity) -> Quantity) {
         for (name, amount) in other.iter() {
             self.set(name, operation(self.get(name), amount));

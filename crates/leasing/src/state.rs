@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::policy::Policy;
+use crate::{pause::Pause, policy::Policy, reclaim::next_reclaim};
 
 /// How long pods outlast their policy, so that deleting and recreating it kills nothing.
 pub const WITHDRAWAL_PERIOD: SignedDuration = SignedDuration::from_secs(60);
@@ -24,6 +24,7 @@ pub enum LendingState {
     /// Inside a window, but closed because notice of a forced reclaim has been given.
     Ending,
     PolicyFailed,
+    /// Outside the windows, in a blackout, or paused.
     OutOfWindows {
         since: Timestamp,
         evicting: bool,
@@ -54,6 +55,117 @@ impl ClosedSince {
     }
 }
 
+/// When the last decision about a node had all its pods go. It tells an edge that was foreseen from one that an edit made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PlannedReclaim {
+    /// There is no record, so the calendar alone decides.
+    #[default]
+    Unknown,
+    Never,
+    At(Timestamp),
+}
+
+impl PlannedReclaim {
+    pub fn of(reclaim: Option<Timestamp>) -> Self {
+        reclaim.map_or(Self::Never, Self::At)
+    }
+
+    /// The soonest that pods may go: `warning` from now, unless they were to go sooner anyway.
+    fn earliest(self, warning: SignedDuration, now: Timestamp) -> Option<Timestamp> {
+        let warned = whole_seconds(now).saturating_add(warning).unwrap_or(Timestamp::MAX);
+        match self {
+            Self::Unknown => None,
+            Self::Never => Some(warned),
+            Self::At(planned) => Some(planned.min(warned)),
+        }
+    }
+}
+
+/// As the API stores a time.
+pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
+/// A node's state, and what time will do to it.
+pub(crate) struct Course {
+    pub state: LendingState,
+    pub changes_at: Option<Timestamp>,
+    /// When all pods next go, or were to go, because of the calendar or a pause.
+    pub reclaim: Option<Timestamp>,
+    /// Whether notice of that has been given.
+    pub has_notice: bool,
+    pub paused_until: Option<Timestamp>,
+}
+
+impl Course {
+    /// `pauses` are those that cover the node now.
+    pub fn of(
+        policy: Result<&Policy, Withdrawal>,
+        closed: ClosedSince,
+        planned: PlannedReclaim,
+        pauses: &[&Pause],
+        now: Timestamp,
+    ) -> Self {
+        match policy {
+            Ok(policy) => Self::governed(policy, closed.out_of_windows, planned, pauses, now),
+            Err(why) => {
+                let may_be_undone = matches!(why, Withdrawal::NotSelected | Withdrawal::Stopped);
+                let waits = may_be_undone && !pauses.iter().any(|pause| pause.is_immediate);
+                // A time in the future comes from a skewed clock, or was edited to delay the reclaim.
+                let since = closed.withdrawn.unwrap_or(now).min(now);
+                let due = since.checked_add(WITHDRAWAL_PERIOD).ok().filter(|due| waits && *due > now);
+                let state = LendingState::Withdrawn { why, since, evicting: due.is_none() };
+                Self { state, changes_at: due, reclaim: None, has_notice: false, paused_until: None }
+            }
+        }
+    }
+
+    fn governed(
+        policy: &Policy,
+        closed_since: Option<Timestamp>,
+        planned: PlannedReclaim,
+        pauses: &[&Pause],
+        now: Timestamp,
+    ) -> Self {
+        let terms = policy.readable_terms();
+        let declared = terms.and_then(|terms| terms.schedule.paused_until(now));
+        let paused_until = pauses.iter().map(|pause| pause.until).chain(declared).max();
+        let schedule = terms.map(|terms| terms.schedule.paused(paused_until));
+        let since = pauses.iter().map(|pause| pause.since).chain(closed_since).fold(now, Timestamp::min);
+        let notice = terms.and_then(|terms| terms.notice);
+
+        let earliest = planned.earliest(notice.unwrap_or_default(), now).unwrap_or(Timestamp::MIN);
+        let forced = schedule.as_ref().zip(terms.and_then(|terms| terms.reclaim_after));
+        let by_calendar =
+            forced.and_then(|(schedule, period)| next_reclaim(schedule, period, Some(since), earliest, now));
+        let by_pauses = pauses.iter().filter_map(|pause| match pause.is_immediate {
+            true => Some(pause.since.min(now)),
+            false => pause.since.min(now).checked_add(policy.pause_delay()).ok(),
+        });
+        // A declared pause does not say when it began.
+        let by_declared = declared.and_then(|_| {
+            planned.earliest(policy.pause_delay(), now).or_else(|| since.checked_add(policy.reclaim_period()).ok())
+        });
+        let reclaim = by_pauses.chain(by_declared).filter(|due| Some(*due) < paused_until).chain(by_calendar).min();
+
+        let notice_begins = reclaim.zip(notice).and_then(|(reclaim, notice)| reclaim.checked_sub(notice).ok());
+        let has_notice = notice_begins.is_some_and(|begins| begins <= now);
+        let is_open = paused_until.is_none() && schedule.as_ref().is_none_or(|schedule| schedule.is_open(now));
+        let state = match (is_open, policy.terms.is_ok()) {
+            (true, true) if has_notice => LendingState::Ending,
+            (true, true) => LendingState::Open,
+            (false, is_valid) if is_valid || reclaim.is_some() => {
+                LendingState::OutOfWindows { since, evicting: reclaim.is_some_and(|due| due <= now) }
+            }
+            _ => LendingState::PolicyFailed,
+        };
+        let transition = schedule.and_then(|schedule| schedule.next_transition(now));
+        let pause_ends = pauses.iter().map(|pause| pause.until).chain(declared).filter(|end| *end < Timestamp::MAX);
+        let times = [reclaim, notice_begins, transition].into_iter().flatten().chain(pause_ends);
+        Self { state, changes_at: times.filter(|time| *time > now).min(), reclaim, has_notice, paused_until }
+    }
+}
+
 impl LendingState {
     /// A vnode's state now, and when time alone next changes it.
     pub fn decide(
@@ -61,39 +173,8 @@ impl LendingState {
         closed: ClosedSince,
         now: Timestamp,
     ) -> (Self, Option<Timestamp>) {
-        // Returns whether the period has run out, and if not, when it will.
-        let countdown = |since: Timestamp, period: Option<SignedDuration>| {
-            let due =
-                period.and_then(|period| if period.is_zero() { Some(now) } else { since.checked_add(period).ok() });
-            (due.is_some_and(|due| due <= now), due.filter(|due| *due > now))
-        };
-        // A time in the future comes from a skewed clock, or was edited to delay the reclaim.
-        let since = |recorded: Option<Timestamp>| recorded.unwrap_or(now).min(now);
-
-        match policy.map(|policy| &policy.terms) {
-            Err(why) => {
-                let waits = matches!(why, Withdrawal::NotSelected | Withdrawal::Stopped);
-                let since = since(closed.withdrawn);
-                let (evicting, due) =
-                    countdown(since, Some(if waits { WITHDRAWAL_PERIOD } else { SignedDuration::ZERO }));
-                (Self::Withdrawn { why, since, evicting }, due)
-            }
-            Ok(Err(_)) => (Self::PolicyFailed, None),
-            Ok(Ok(terms)) => {
-                let notice = terms.next_notice(closed.out_of_windows, now).map(|(begins, _)| begins);
-                let (state, due) = match terms.schedule.is_open(now) {
-                    true if notice.is_some_and(|begins| begins <= now) => (Self::Ending, None),
-                    true => (Self::Open, None),
-                    false => {
-                        let since = since(closed.out_of_windows);
-                        let (evicting, due) = countdown(since, terms.reclaim_after);
-                        (Self::OutOfWindows { since, evicting }, due)
-                    }
-                };
-                let times = [due, notice.filter(|begins| *begins > now), terms.schedule.next_transition(now)];
-                (state, times.into_iter().flatten().min())
-            }
-        }
+        let course = Course::of(policy, closed, PlannedReclaim::Unknown, &[], now);
+        (course.state, course.changes_at)
     }
 
     pub fn closed_since(self) -> ClosedSince {

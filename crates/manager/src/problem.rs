@@ -16,6 +16,7 @@ pub enum Reason {
     MountNamespaceNotFound,
     AnchorMissing,
     WorkerInUse,
+    WrongBindingName,
     WorkerChanged,
     DuplicateClusterID,
     ValidationFailed,

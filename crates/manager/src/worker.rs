@@ -16,7 +16,7 @@ use kubeocean_runtime::{
     ApiError, Binding, Objects,
     credential::{Credential, CredentialError},
 };
-use kubeocean_translate::anchor::{self, Anchor, Claim};
+use kubeocean_translate::anchor::{self, Anchor, Claim, Release};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::OnceCell;
@@ -167,6 +167,11 @@ impl Connection {
             );
             return Err(Problem::new(Reason::AnchorMissing, message));
         };
+        let release = Release::read(&found.data);
+        if let Some(borrower) = release.borrower.as_ref().filter(|_| !release.admits(binding.name())) {
+            let message = format!("the owner lends {namespace} only to a ClusterBinding that is named {borrower}");
+            return Err(Problem::new(Reason::WrongBindingName, message));
+        }
         let in_use = |holder: &str| {
             Problem::new(
                 Reason::WorkerInUse,
@@ -186,6 +191,8 @@ impl Connection {
                     .await
                 {
                     Err(error) if error.is_conflict() => Err(in_use("another binding")),
+                    // The worker's admission keeps each borrower's name for it.
+                    Err(error) if error.code == Some(422) => Err(Problem::new(Reason::WrongBindingName, error.message)),
                     claimed => claimed.map(drop).map_err(self.problem()),
                 }
             }

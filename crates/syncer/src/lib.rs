@@ -35,9 +35,9 @@ use kubeocean_translate::endpoints::{DNS, Mirrored};
 
 use crate::{
     controllers::{
-        binding::BindingController, cache_health::CacheHealthController, csi_node::CsiNodeController,
-        daemon_pod::DaemonPodController, endpoint_slice::EndpointSliceController, events::EventForwarder,
-        eviction::EvictionController, guard::GuardController, heartbeat::HeartbeatController,
+        binding::BindingController, budget::BudgetController, cache_health::CacheHealthController,
+        csi_node::CsiNodeController, daemon_pod::DaemonPodController, endpoint_slice::EndpointSliceController,
+        events::EventForwarder, eviction::EvictionController, guard::GuardController, heartbeat::HeartbeatController,
         host_ports::HostPortsController, mirror::MirrorController, network_policy::NetworkPolicyController,
         node::NodeController, pod::PodController, policy_status::PolicyStatusController, probe::Probe,
         quota::QuotaController, service::ServiceController, service_variables::ServiceVariablesController,
@@ -151,6 +151,7 @@ pub async fn sync(
         run_controller(QuotaController::new(stores), &queues.quota),
         run_controller(PodController::new(stores), &queues.pods),
         run_controller(EvictionController::new(stores), &queues.evictions),
+        run_controller(BudgetController::new(stores), &queues.budgets),
         run_controller(MirrorController::new(stores), &queues.mirrors),
         run_controller(EndpointSliceController::new(stores), &queues.endpoint_slices),
         run_controller(ServiceController::new(stores), &queues.services),

@@ -3,8 +3,9 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kubeocean_api::{
+    binding::BindingSpec,
     keys::{annotation, label},
-    names::{ANCHOR, STORAGE_CONSENT_KEY},
+    names::{ANCHOR, BORROWER_KEY, CALENDAR_KEY, PRIORITY_CLASS_KEY, STORAGE_CONSENT_KEY},
 };
 use serde_json::{Value, json};
 
@@ -60,6 +61,35 @@ impl Anchor {
             "name": name, "namespace": self.namespace,
             "labels": labels, "annotations": annotations, "ownerReferences": [owner],
         })
+    }
+}
+
+/// What the anchor says of the release of the worker chart that made it.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Release {
+    /// The only name that a binding may have here.
+    pub borrower: Option<String>,
+    /// Whether the chart is new enough for calendars, pauses and several borrowers.
+    pub has_calendar: bool,
+    priority_class: Option<String>,
+}
+
+impl Release {
+    pub fn read(body: &Value) -> Self {
+        let text = |key: &str| body["data"][key].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let has_calendar = body["data"][CALENDAR_KEY] == "true";
+        Self { borrower: text(BORROWER_KEY), has_calendar, priority_class: text(PRIORITY_CLASS_KEY) }
+    }
+
+    pub fn admits(&self, binding_name: &str) -> bool {
+        self.borrower.as_deref().is_none_or(|borrower| borrower == binding_name)
+    }
+
+    /// The class of the binding's physical pods: the one that it names, else the release's.
+    pub fn priority_class<'a>(&'a self, binding: &'a BindingSpec) -> &'a str {
+        let is_named = binding.pod_priority_class_name.as_deref().is_some_and(|name| !name.trim().is_empty());
+        self.priority_class.as_deref().filter(|_| !is_named).unwrap_or(binding.priority_class())
     }
 }
 

@@ -14,7 +14,7 @@ use kubeocean_translate::{json, names::is_object_name};
 use serde_json::{Value, json};
 
 use super::{
-    MANAGER_SELECTOR,
+    MANAGER_SELECTOR, borrower,
     claim::{self, Conflict},
     credential, network, ready_condition,
     release::{Chart, Image, Installation, Overrides, Plan, Wishes, object},
@@ -40,10 +40,13 @@ pub struct Options {
     /// The ClusterBinding's name, which policies refer to [default: the policy's spec.cluster, else the ID]
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     name: Option<String>,
+    /// Give this borrower a release of the worker chart with this namespace [default: only if the worker has another borrower]
+    #[arg(long, value_name = "NAMESPACE", value_parser = mount_namespace)]
+    mount_namespace: Option<String>,
     /// A policy to apply in the worker, or - for standard input. Without a policy nothing is lent
     #[arg(short = 'f', long, value_name = "FILE")]
     filename: Option<PathBuf>,
-    /// The kubeocean image, as the computing cluster's nodes can pull it [default: the installed one, else the chart's]
+    /// The kubeocean image, as the nodes can pull it, for the guard too [default: the installed one, else the chart's]
     #[arg(long, value_name = "IMAGE")]
     image: Option<Image>,
     /// Values for the computing cluster's chart, as in Helm. They add to those set earlier, and need helm on PATH
@@ -98,6 +101,15 @@ fn cluster_id(text: &str) -> anyhow::Result<String> {
     Ok(text.to_owned())
 }
 
+fn mount_namespace(text: &str) -> anyhow::Result<String> {
+    const LONGEST: usize = borrower::LONGEST_NAME;
+    ensure!(
+        is_object_name(text) && !text.contains('.') && text.len() <= LONGEST,
+        "use at most {LONGEST} lower-case letters, digits and inner dashes"
+    );
+    Ok(text.to_owned())
+}
+
 fn network_mode(text: &str) -> anyhow::Result<Network> {
     match text.trim().to_ascii_lowercase().as_str() {
         "flat" => Ok(Network::Flat),
@@ -124,9 +136,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let existing = bindings.iter().find(|binding| binding.name() == name);
 
     // Both charts are planned before either is applied, so that a bad value changes nothing.
-    let worker_chart = Installation::read(&worker, Chart::Worker).await?;
-    let worker_plan = Plan::new(worker_chart, &worker_overrides, &Wishes::default()).await?;
-    let wishes = Wishes { image: options.image.clone(), dns_service: dns_service::detect(&computing).await? };
+    let worker_chart = borrower::choose(&worker, &name, options.mount_namespace.as_deref(), &bindings).await?;
+    let wishes = Wishes { image: options.image.clone(), dns_service: None, borrower: Some(name.clone()) };
+    let worker_plan = Plan::new(worker_chart, &worker_overrides, &wishes).await?;
+    let wishes = Wishes { dns_service: dns_service::detect(&computing).await?, ..wishes };
     let computing_chart = Installation::read(&computing, Chart::Computing).await?;
     let computing_plan = Plan::new(computing_chart, &computing_overrides, &wishes).await?;
     let mount_namespace = &worker_plan.names.namespace;
@@ -173,11 +186,23 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     for object in [credential::secret(&secret_ref, credential.to_secret_data()), binding] {
         object::apply(&computing, &object, FIELD_MANAGER, options.timeout).await?;
     }
-    for policy in &policies {
-        object::apply(&worker, policy, FIELD_MANAGER, options.timeout).await?;
-    }
-
+    // The worker refuses a calendar until the syncer that this run upgrades has declared it.
+    let apply_policies = async || {
+        for policy in &policies {
+            match object::apply(&worker, policy, FIELD_MANAGER, options.timeout).await {
+                Err(error) if error.to_string().contains("kubeocean-syncer-features") => {
+                    return Ok(Err(error.to_string()));
+                }
+                applied => applied?,
+            }
+        }
+        Ok(Ok(()))
+    };
+    let are_applied = apply_policies().await?.is_ok();
     let ready = wait_until_ready(&computing, &name, options.timeout).await?;
+    if !are_applied {
+        wait_for("the upgraded syncer", options.timeout, apply_policies).await?;
+    }
     if existing.is_none() && network.is_none() {
         progress(&network::advice(&computing, &worker, &ready, &options.probe_image).await);
     }
@@ -227,7 +252,9 @@ async fn check_worker(
     match (has_other_id, claim::conflict(worker, mount_namespace, existing).await?) {
         (false, None) => Ok(()),
         (false, Some(Conflict::OtherBinding(other))) => {
-            bail!("the worker already serves another ClusterBinding, {other}: unbind that first")
+            bail!(
+                "the worker already serves another ClusterBinding, {other}, in {mount_namespace}: unbind that, or choose another --name"
+            )
         }
         (true, _) | (_, Some(Conflict::OtherWorker)) => bail!(
             "the ClusterBinding {} has another ID or another worker: choose another --name and --cluster-id",

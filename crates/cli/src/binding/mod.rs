@@ -1,6 +1,7 @@
 //! `kubeocean bind` and `kubeocean unbind`.
 
 pub mod bind;
+mod borrower;
 mod claim;
 mod credential;
 mod deletion;

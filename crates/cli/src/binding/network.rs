@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use k8s_openapi::api::core::v1::Pod;
-use kubeocean_api::keys::label;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kubeocean_api::{keys::label, names::ANCHOR};
 use kubeocean_runtime::Binding;
-use kubeocean_translate::json;
+use kubeocean_translate::{anchor::Release, json};
 use serde_json::json;
 
 use crate::{cluster::Cluster, doctor::probe::Probe};
@@ -39,11 +39,13 @@ async fn is_flat(computing: &Cluster, worker: &Cluster, binding: &Binding, image
         let is_ready = json::find(&status["conditions"], "type", "Ready")["status"] == "True";
         Some([status["podIP"].as_str().filter(|_| is_ready)?.to_owned(), port.to_string()])
     });
+    let anchor = worker.get::<ConfigMap>(binding.0.spec.mount_namespace(), ANCHOR).await?;
+    let release = anchor.map(|anchor| Release::read(&anchor.data)).unwrap_or_default();
     let probe = Probe {
         image,
         script: SCRIPT,
         arguments: &target.context("no proxier is ready")?,
-        placement: json!({ "priorityClassName": binding.0.spec.priority_class() }),
+        placement: json!({ "priorityClassName": release.priority_class(&binding.0.spec) }),
         timeout: TIMEOUT,
     };
     match probe.run(&worker.objects::<Pod>(binding.0.spec.mount_namespace()), &[]).await?? {

@@ -13,12 +13,14 @@ use kubeocean_translate::{
 };
 
 use super::{
+    borrower,
     claim::{self, Conflict},
     credential, deletion, leftovers,
     release::{Chart, Installation, Installer},
 };
 use crate::{
     cluster::{Cluster, Target, WorkerTarget, duration},
+    mounts,
     output::{confirm, progress, say},
 };
 
@@ -64,7 +66,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Err(error) => return Err(error),
     };
     let worker_chart = match &worker {
-        Some(worker) => read_worker(worker, binding.as_ref(), options.abandon_worker).await?,
+        Some(worker) => read_worker(worker, binding.as_ref(), &options).await?,
         None => None,
     };
     // Unless the binding records its worker, nothing shows that --worker-context names the right cluster.
@@ -107,13 +109,20 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     // What one context may not remove keeps nothing else from being removed.
     let mut removed = credential::delete_unused(&computing, &system_namespace).await;
     for installation in charts {
-        progress(&format!("Removing {} from {}", installation.chart.name(), installation.cluster.server));
+        progress(&format!("Removing {} from {}", installation.release, installation.cluster.server));
         removed = removed.and(installation.remove().await);
     }
     match &worker_chart {
         Some(chart) => {
-            removed = removed.and(leftovers::delete_volumes(chart.cluster, &chart.names().namespace).await);
-            let left = leftovers::list(chart.cluster).await;
+            let namespace = chart.names().namespace;
+            removed = removed.and(leftovers::delete_volumes(chart.cluster, &namespace).await);
+            // The binding is gone by now, and this only spares the other borrowers a wait for it.
+            if let Err(error) = leftovers::release_policies(chart.cluster, &namespace).await {
+                progress(&format!(
+                    "warning: other borrowers leave this one its share until its policy is deleted: {error:#}"
+                ));
+            }
+            let left = leftovers::list(chart.cluster, &namespace).await;
             if !left.is_empty() {
                 say(&format!("The worker still has:\n  {}", left.join("\n  ")));
             }
@@ -137,12 +146,23 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 async fn read_worker<'a>(
     worker: &'a Cluster,
     binding: Option<&Binding>,
-    is_abandoned: bool,
+    options: &Options,
 ) -> anyhow::Result<Option<Installation<'a>>> {
     let is_unanswered =
         |error: &anyhow::Error| error.downcast_ref::<ApiError>().is_some_and(|error| error.code.is_none());
-    let installation = match Installation::read(worker, Chart::Worker).await {
-        Err(error) if is_abandoned && is_unanswered(&error) => {
+    let read = async {
+        let namespace = match (binding, options.name.as_ref().or(options.cluster_id.as_ref())) {
+            (Some(binding), _) => Some(binding.0.spec.mount_namespace().to_owned()),
+            (None, Some(name)) => {
+                let reserved = mounts::list(worker).await?.into_iter().find(|mount| mount.borrower() == Some(name));
+                Some(reserved.map_or_else(|| borrower::namespace_for(name), |mount| mount.namespace))
+            }
+            (None, None) => None,
+        };
+        borrower::release_of(worker, namespace.as_deref()).await
+    };
+    let installation = match read.await {
+        Err(error) if options.abandon_worker && is_unanswered(&error) => {
             say(&format!("The worker does not answer, so nothing is removed there: {error:#}."));
             return Ok(None);
         }
@@ -152,7 +172,13 @@ async fn read_worker<'a>(
         installation => installation?,
     };
     let server = &worker.server;
-    match claim::conflict(worker, &installation.names().namespace, binding).await? {
+    let namespace = installation.names().namespace;
+    // Without this, a further borrower whose release is gone would take the first borrower's with it.
+    let is_anothers = binding.is_some_and(|binding| binding.0.spec.mount_namespace() != namespace);
+    match claim::conflict(worker, &namespace, binding).await? {
+        None | Some(Conflict::OtherBinding(_)) if let Some(binding) = binding.filter(|_| is_anothers) => {
+            Ok(Some(Installation::read_further(worker, binding.0.spec.mount_namespace()).await?))
+        }
         None => Ok(Some(installation)),
         Some(Conflict::OtherWorker) => {
             bail!("the cluster at {server} is not the worker of {}", binding.map(Binding::name).unwrap_or_default())
@@ -163,7 +189,7 @@ async fn read_worker<'a>(
 
 /// Says what becomes of a chart, and returns whether it is removed.
 fn announce_removal(installation: &Installation) -> bool {
-    let (chart, server) = (installation.chart.name(), &installation.cluster.server);
+    let (chart, server) = (&installation.release, &installation.cluster.server);
     match installation.installer {
         Installer::Bind | Installer::BindWithoutRelease => {
             say(&format!(

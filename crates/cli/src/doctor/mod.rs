@@ -4,6 +4,7 @@ mod credential;
 mod finalizers;
 mod findings;
 mod leased;
+mod lender;
 mod neighbours;
 mod network;
 mod node;
@@ -52,9 +53,10 @@ use self::{
     survey::Survey,
 };
 use crate::{
-    cluster::{Cluster, Target, WorkerTarget},
+    cluster::{Cluster, Target, WorkerTarget, is_forbidden},
     conditions,
     output::Output,
+    owner,
     vnode::belongs_to,
 };
 
@@ -120,7 +122,19 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let probe = options.probe.then_some((namespace, options.probe_image.as_str()));
 
     let mut findings = Findings::default();
+    // A cluster can lend and borrow at once. One that only lends is not told that kubeocean is missing.
+    let may_lend = options.binding.is_none() && options.worker.beside(&options.target).is_none();
+    let lends = if may_lend && !matches!(subject, Subject::Pod(_)) {
+        owner::read_if_lender(&computing).await
+    } else {
+        Ok(None)
+    };
+    let lends = lends.or_else(|error| if is_forbidden(&error) { Ok(None) } else { Err(error) })?;
+    let borrows = lends.is_none() || computing.bindings().await.is_ok_and(|bindings| !bindings.is_empty());
     match (subject, options.worker.beside(&options.target)) {
+        (Subject::Node(name), _) if let Some(worker) = lends.as_ref().filter(|_| !borrows) => {
+            lender::check_node(worker, &name, &mut findings)?
+        }
         (Subject::Pod(name), _) => {
             check_pod(&computing, &bindings().await?, &vnodes().await?, namespace, &name, &mut findings).await?
         }
@@ -128,7 +142,12 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
             check_node(&computing, &bindings().await?, &vnodes().await?, &name, &mut findings).await?
         }
         (Subject::Installation, None) => {
-            check_installation(&computing, &bindings().await?, &vnodes().await?, probe, &mut findings).await
+            if borrows {
+                check_installation(&computing, &bindings().await?, &vnodes().await?, probe, &mut findings).await;
+            }
+            if let Some(worker) = &lends {
+                lender::check(&computing, worker, &mut findings).await;
+            }
         }
         (Subject::Installation, Some(worker)) => {
             let worker = worker.connect().await?;

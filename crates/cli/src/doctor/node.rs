@@ -4,12 +4,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kubeocean_api::{ResourceLeasingPolicy, binding::syncer_condition::CACHES_SYNCED};
 use kubeocean_leasing::{
-    LendingDecision,
+    Lender, LendingDecision,
     decision::{Borrower, Exclusion},
-    evaluate,
+    pause::Pause,
     policy::{Policy, Ranking},
     selector::Selector,
-    state::{ClosedSince, LendingState, Withdrawal},
+    state::{LendingState, Withdrawal},
 };
 use kubeocean_runtime::Binding;
 use kubeocean_translate::{anchor::Anchor, node::WorkerNode};
@@ -21,6 +21,7 @@ use crate::{cluster::Cluster, conditions, vnode::VnodeState};
 pub struct NodeSnapshot {
     node: WorkerNode,
     policies: Vec<Policy>,
+    pauses: Vec<Pause>,
     anchor: Option<Anchor>,
 }
 
@@ -34,27 +35,29 @@ impl NodeSnapshot {
         let policies = worker.list::<ResourceLeasingPolicy>("", "").await?;
         let policies = policies.iter().map(|policy| Policy::from_whole_object(&policy.metadata, &policy.data));
         let anchor = worker.anchor(binding.0.spec.mount_namespace()).await?;
-        Ok(Some(Self { node, policies: policies.collect(), anchor }))
+        Ok(Some(Self { node, policies: policies.collect(), pauses: crate::worker::pauses(worker).await?, anchor }))
     }
 
     pub fn explain(&self, binding: &Binding, vnode: Option<&Node>, now: Timestamp) -> Finding {
         let node_selector = Selector::read(binding.0.spec.node_selector.as_ref());
         let has_anchor = self.anchor.as_ref().is_some_and(|anchor| anchor.serves(binding.uid()));
         let borrower = Borrower { node_selector: &node_selector, is_unbinding: binding.is_deleting(), has_anchor };
-        let ranking = Ranking::for_binding(&self.policies, binding.name());
-        let decision = evaluate(&ranking, borrower, Some(self.node.for_leasing()), ClosedSince::default(), now);
+        let lender = Lender::new(&self.policies, &self.pauses);
+        let ranking = lender.ranking(binding.name());
+        let decision =
+            lender.evaluate(binding.name(), borrower, Some(self.node.for_leasing()), Default::default(), now);
 
         let not_lent = |why: &str| (Level::Error, format!("it is not lent: {why}"));
         let Some(policy) = decision.policy else { return not_lent(&self.why_withdrawn(&decision, &ranking, binding)) };
-        let terms = match (&policy.terms, &node_selector) {
+        let schedule = match (&policy.terms, &node_selector) {
             (Err(invalid), _) => return not_lent(&format!("the policy {} has an error: {invalid}", policy.name)),
             (_, Err(invalid)) => return not_lent(&format!("the binding has an error: {invalid}")),
-            (Ok(terms), Ok(_)) => terms,
+            (Ok(terms), Ok(_)) => terms.schedule.paused(decision.paused_until),
         };
         match decision.why_closed() {
             Some(why) if decision.state == LendingState::Open => not_lent(why),
             Some(why) => {
-                let next = terms.schedule.next_transition(now).map(|next| format!(", whose next edge is at {next}"));
+                let next = schedule.next_transition(now).map(|next| format!(", whose next edge is at {next}"));
                 (Level::Warning, format!("{why}, by the policy {}{}", policy.name, next.unwrap_or_default()))
             }
             None => match self.fault(binding, vnode) {
@@ -136,6 +139,7 @@ mod tests {
         };
         let claim = Some(Claim { binding_name: "b".into(), binding_uid: "binding-uid".into() });
         NodeSnapshot {
+            pauses: Vec::new(),
             node: WorkerNode::read(node.metadata, &node.data).unwrap(),
             policies: specs.iter().enumerate().map(policy).collect(),
             anchor: Some(Anchor { uid: "u".into(), namespace: "n".into(), claim, allows_storage: false }),

@@ -7,24 +7,24 @@ use jiff::{Timestamp, tz::TimeZone};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::ResourceExt;
 use kubeocean_leasing::{
-    Resources,
-    decision::Borrower,
-    evaluate,
+    Lender, Resources,
     limits::Limits,
     policy::{Policy, Ranking, Terms},
-    selector::Selector,
-    state::ClosedSince,
 };
 use kubeocean_runtime::Object;
 use kubeocean_translate::{json, node::WorkerNode};
 use serde_json::{Value, json};
 
-use super::worker::Worker;
-use crate::policy_file::without_nulls;
+use crate::{
+    owner::shares::{self, BorrowerShare, Evaluation},
+    policy_file::without_nulls,
+    worker::Worker,
+};
 
 /// The windows are those of the file's oldest policy.
 pub struct Preview {
     pub name: String,
+    /// Their schedule has the worker's pauses of all nodes too.
     pub terms: Terms,
     pub at: Timestamp,
     pub is_active: bool,
@@ -32,6 +32,10 @@ pub struct Preview {
     pub notes: Vec<String>,
     /// `None` when no worker was given.
     pub nodes: Option<Vec<LentNode>>,
+    /// The policies of all borrowers, as they would then be.
+    pub policies: Vec<Policy>,
+    /// Empty unless the worker is bound, or several borrowers are named.
+    pub borrowers: Vec<BorrowerShare>,
 }
 
 pub struct LentNode {
@@ -41,6 +45,8 @@ pub struct LentNode {
     pub owners_use: Resources,
     pub limits: Limits,
     pub lease: Resources,
+    /// What the borrowers with older policies leave, if they take anything.
+    pub left: Option<Resources>,
 }
 
 impl Preview {
@@ -50,28 +56,63 @@ impl Preview {
         worker: Option<&Worker>,
         moment: impl Fn(&TimeZone) -> anyhow::Result<Timestamp>,
     ) -> anyhow::Result<Self> {
-        let stored = worker.map_or(&[][..], |worker| &worker.policies);
-        let stored: HashMap<_, _> = stored.iter().map(|policy| (policy.name_any(), policy)).collect();
-        let from_file: Vec<_> = file.iter().map(|policy| as_applied(policy, &stored)).collect();
-        let names_in_file: HashSet<_> = from_file.iter().map(|policy| policy.name.as_str()).collect();
-        let is_from_file = |policy: &Policy| names_in_file.contains(policy.name.as_str());
-        let not_replaced = stored.iter().filter(|(name, _)| !names_in_file.contains(name.as_str()));
-        let not_replaced: Vec<_> =
-            not_replaced.map(|(_, policy)| Policy::from_whole_object(&policy.metadata, &policy.data)).collect();
+        let stored: HashMap<_, _> = worker.iter().flat_map(|it| &it.policies).map(|it| (it.name_any(), it)).collect();
+        let mut policies = worker.map(Worker::read_policies).unwrap_or_default();
+        let from_file = Vec::from_iter(file.iter().map(|policy| {
+            let policy = as_applied(policy, &stored);
+            let known =
+                worker.and_then(|it| shares::mount_namespace(it, &Lender::new(&policies, []), policy.binding()));
+            // A borrower that is yet to be bound has no pods, so any name will do that no namespace can have.
+            let mount_namespace = known.map_or_else(|| format!("({})", policy.binding()), str::to_owned);
+            policy.served_in(&mount_namespace)
+        }));
+        policies.retain(|stored| from_file.iter().all(|policy| policy.name != stored.name));
+        Self::of(from_file, policies, worker, moment)
+    }
 
-        let first = from_file.iter().find(|policy| !policy.is_deleting());
+    /// `shown` are some of the worker's own policies.
+    pub fn of_stored(
+        shown: &[Value],
+        worker: &Worker,
+        moment: impl Fn(&TimeZone) -> anyhow::Result<Timestamp>,
+    ) -> anyhow::Result<Self> {
+        let is_shown = |policy: &Policy| shown.iter().any(|object| object["metadata"]["name"] == policy.name.as_str());
+        let (shown, others) = worker.read_policies().into_iter().partition(is_shown);
+        Self::of(shown, others, Some(worker), moment)
+    }
+
+    fn of(
+        shown: Vec<Policy>,
+        others: Vec<Policy>,
+        worker: Option<&Worker>,
+        moment: impl Fn(&TimeZone) -> anyhow::Result<Timestamp>,
+    ) -> anyhow::Result<Self> {
+        let names: HashSet<_> = shown.iter().map(|policy| policy.name.as_str()).collect();
+        let is_shown = |policy: &Policy| names.contains(policy.name.as_str());
+        let policies = [shown.clone(), others].concat();
+        let lender = Lender::new(&policies, worker.iter().flat_map(|worker| &worker.pauses));
+        let first = shown.iter().find(|policy| !policy.is_deleting());
         let binding = first.context("every policy in the file is being deleted, so none would lend")?.binding();
-        let ranking = Ranking::for_binding(from_file.iter().chain(&not_replaced), binding);
-        let policy = ranking.iter().find(|policy| is_from_file(policy)).context("there is no policy")?;
-        let terms = policy.terms.clone().map_err(|invalid| anyhow!(invalid))?;
+        let ranking = lender.ranking(binding);
+        let policy = ranking.iter().find(|policy| is_shown(policy)).context("there is no policy")?;
+        let mut terms = policy.terms.clone().map_err(|invalid| anyhow!(invalid))?;
         let at = moment(terms.schedule.zone())?;
+        terms.schedule =
+            terms.schedule.paused(lender.pauses_of(binding, None, Timestamp::MIN).iter().map(|it| it.until).max());
         let has_effect = ranking.sole_winner().is_none_or(|winner| winner.name == policy.name);
+        let has_borrowers =
+            |worker: &&Worker| !worker.mounts.is_empty() || policies.iter().any(|it| it.binding() != binding);
         Ok(Self {
             name: policy.name.clone(),
             is_active: has_effect && terms.schedule.is_open(at),
             next_transition: if has_effect { terms.schedule.next_transition(at) } else { None },
-            notes: from_file.iter().filter_map(|policy| why_ignored(policy, binding, &ranking)).collect(),
-            nodes: worker.map(|worker| lent_nodes(worker, &ranking, is_from_file, at)),
+            notes: shown.iter().filter_map(|policy| why_ignored(policy, binding, &ranking)).collect(),
+            nodes: worker.map(|worker| lent_nodes(worker, &lender, binding, is_shown, at)),
+            borrowers: worker
+                .filter(has_borrowers)
+                .map(|worker| shares::of_all(worker, &policies, at))
+                .unwrap_or_default(),
+            policies: policies.clone(),
             terms,
             at,
         })
@@ -84,7 +125,10 @@ impl Preview {
             .flatten()
             .map(|lent| json!({ "name": lent.node.name, "lease": lent.lease.to_text() }))
             .collect();
-        json!({ "active": self.is_active, "nextTransition": self.next_transition.map(json::time), "nodes": nodes })
+        let mut data =
+            json!({ "active": self.is_active, "nextTransition": self.next_transition.map(json::time), "nodes": nodes });
+        json::set(&mut data, "borrowers", json!(self.borrowers));
+        data
     }
 }
 
@@ -119,23 +163,26 @@ fn why_ignored(policy: &Policy, binding: &str, ranking: &Ranking) -> Option<Stri
     Some(format!("{name} has no effect: the older policy {} wins", winner.name))
 }
 
-/// The nodes that a policy of the file would govern, by name.
-fn lent_nodes(
-    worker: &Worker,
-    ranking: &Ranking,
-    is_from_file: impl Fn(&Policy) -> bool,
+/// The nodes that a policy that is shown would govern, by name.
+fn lent_nodes<'a>(
+    worker: &'a Worker,
+    lender: &Lender<'a>,
+    binding: &str,
+    is_shown: impl Fn(&Policy) -> bool,
     at: Timestamp,
 ) -> Vec<LentNode> {
-    // The binding is in another cluster, so it is assumed to accept every node.
-    let borrower = Borrower { node_selector: &Ok(Selector::default()), is_unbinding: false, has_anchor: true };
-    let lend = |node: &WorkerNode| {
-        let decision = evaluate(ranking, borrower, Some(node.for_leasing()), ClosedSince::default(), at);
-        if !is_from_file(decision.policy?) {
-            return None;
-        }
-        let owners_use = worker.owners_use.get(&node.name).cloned().unwrap_or_default();
-        let (lease, limits) = (decision.lease(&owners_use)?, decision.terms()?.limits.clone());
-        Some(LentNode { node: node.clone(), policy: decision.policy?.name.clone(), owners_use, limits, lease })
+    let lend = |node: &'a WorkerNode| {
+        let Evaluation { decision, owners_use, share } = shares::evaluate(worker, lender, binding, node, at);
+        let (policy, share) = (decision.policy.filter(|policy| is_shown(policy))?, share?);
+        let limits = decision.terms()?.limits_at(at).into_owned();
+        Some(LentNode {
+            node: node.clone(),
+            policy: policy.name.clone(),
+            owners_use,
+            limits,
+            lease: share.lease,
+            left: share.left,
+        })
     };
     let mut lent: Vec<_> = worker.nodes.iter().filter_map(lend).collect();
     lent.sort_by(|a, b| a.node.name.cmp(&b.node.name));

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use kubeocean_leasing::{
-    Quantity,
-    resources::{CPU, EPHEMERAL_STORAGE, HUGEPAGES, MEMORY},
+    Lender, Quantity,
+    policy::Policy,
+    resources::{CPU, EPHEMERAL_STORAGE, HUGEPAGES, MEMORY, PODS},
 };
-use kubeocean_translate::json;
+use kubeocean_translate::{json, node::WorkerNode};
 use serde_json::Value;
 
-use super::{plan::LentNode, worker::Worker};
-use crate::{autoscaler::Autoscaler, output::some_of};
+use super::plan::{LentNode, Preview};
+use crate::{autoscaler::Autoscaler, output::some_of, worker::Worker};
 
 /// Without nodes to look at, a resource's name is compared with these.
 const COMMON_DEVICES: [&str; 2] = ["nvidia.com/gpu", "amd.com/gpu"];
@@ -19,14 +20,19 @@ const FEWEST_BYTES: f64 = (1 << 20) as f64;
 /// From here on, a number of CPUs that no node has is taken for millicores.
 const MANY_CPUS: f64 = 100.0;
 
-/// `lent` holds the nodes that the file's policies govern.
-pub fn of(file: &[Value], worker: Option<&Worker>, lent: &[LentNode]) -> Vec<String> {
-    let mut warnings = Vec::new();
+pub fn of(file: &[Value], worker: Option<&Worker>, preview: &Preview) -> Vec<String> {
+    let (lent, mut warnings) =
+        (preview.nodes.as_deref().unwrap_or_default(), Vec::from_iter(percentages(worker, preview)));
     for policy in file {
         let (name, limits) = (json::text(&policy["metadata"]["name"]), &policy["spec"]["resourceLimits"]);
-        for (index, limit) in json::items(limits).enumerate() {
-            let doubts = [unknown_resource(limit, worker), odd_amount(limit, worker)].into_iter().flatten();
-            warnings.extend(doubts.map(|doubt| format!("{name}: spec.resourceLimits[{index}]: {doubt}")));
+        let windows = json::items(&policy["spec"]["timeWindows"]).enumerate();
+        let of_windows =
+            windows.map(|(index, window)| (format!("spec.timeWindows[{index}]"), &window["resourceLimits"]));
+        for (parent, limits) in [("spec".to_owned(), limits)].into_iter().chain(of_windows) {
+            for (index, limit) in json::items(limits).enumerate() {
+                let doubts = [unknown_resource(limit, worker), odd_amount(limit, worker)].into_iter().flatten();
+                warnings.extend(doubts.map(|doubt| format!("{name}: {parent}.resourceLimits[{index}]: {doubt}")));
+            }
         }
         let governed = lent.iter().filter(|lent| lent.policy == name);
         warnings.extend(unlimited_devices(limits, governed).map(|device| {
@@ -40,6 +46,41 @@ pub fn of(file: &[Value], worker: Option<&Worker>, lent: &[LentNode]) -> Vec<Str
         warnings.extend((!managed.is_empty()).then(|| autoscaler.warning(&some_of(managed))));
     }
     warnings
+}
+
+/// An owner who lends half to each of two borrowers may believe that half is kept. Without nodes, all are taken to be shared.
+fn percentages(worker: Option<&Worker>, preview: &Preview) -> BTreeSet<String> {
+    let lender = Lender::new(preview.policies.iter().filter(|policy| policy.is_served()), []);
+    let bindings: BTreeSet<_> = lender.policies.iter().map(|policy| policy.binding()).collect();
+    let rankings: Vec<_> = bindings.iter().map(|binding| lender.ranking(binding)).collect();
+    let sharers: Vec<Vec<&Policy>> = match worker {
+        Some(worker) => {
+            let governing =
+                |node: &WorkerNode| rankings.iter().filter_map(|it| it.governing(&node.name, &node.labels)).collect();
+            worker.nodes.iter().map(governing).collect()
+        }
+        None => vec![rankings.iter().filter_map(|ranking| ranking.iter().next()).collect()],
+    };
+    let warning = |policies: &[&Policy], resource: &str| {
+        let percent = |policy: &&Policy| {
+            Some((policy.name.clone(), policy.terms.as_ref().ok()?.limits_at(preview.at).percent(resource)?))
+        };
+        let mut shares: Vec<_> = policies.iter().filter_map(percent).collect();
+        shares.sort();
+        let total: u32 = shares.iter().map(|(_, percent)| u32::from(*percent)).sum();
+        let each = some_of(shares.iter().map(|(name, percent)| format!("{name} {percent}%")));
+        let rest = if total > 100 { ", and the youngest gets only what is left" } else { "" };
+        (shares.len() > 1).then(|| {
+            format!(
+                "percentages add up: while all are open, {}% of a node's free {resource} is lent ({each}){rest}",
+                total.min(100)
+            )
+        })
+    };
+    let devices = worker.iter().flat_map(|it| &it.nodes).flat_map(|node| crate::vnode::devices(&node.allocatable));
+    let resources: BTreeSet<_> = [CPU, MEMORY, EPHEMERAL_STORAGE, PODS].into_iter().chain(devices).collect();
+    let shared = sharers.iter().filter(|policies| policies.len() > 1);
+    shared.flat_map(|policies| resources.iter().filter_map(|resource| warning(policies, resource))).collect()
 }
 
 fn resource_of(limit: &Value) -> &str {

@@ -1,6 +1,6 @@
 //! Notices lists and watches that keep failing, and sets [`CacheHealth`].
 //!
-//! The four caches that decide what is lent are left to the probe, for which a stale one is an unreachable worker.
+//! The caches that decide what is lent are left to the probe, for which a stale one is an unreachable worker.
 
 use std::{cell::Cell, convert::Infallible, time::Duration};
 

@@ -62,7 +62,7 @@ impl Controller for HostPortsController<'_> {
     fn observe(&self, node: &NodeName, _: Timestamp) -> Snapshot {
         let (vnode, mut held) = (self.vnodes.of_node(node), BTreeSet::new());
         for pod in self.worker_pods.on(node) {
-            if let WorkerPod::Owners { host_ports, .. } = &*pod {
+            if let WorkerPod::Foreign { host_ports, .. } = &*pod {
                 held.extend(host_ports.iter().cloned());
             }
         }

@@ -3,6 +3,7 @@
 //! None imports another, and none enqueues: they write to stores, and [`triggers`](crate::triggers) does the rest.
 
 pub mod binding;
+pub mod budget;
 pub mod cache_health;
 pub mod csi_node;
 pub mod daemon_pod;

@@ -55,6 +55,6 @@ impl<'a> Probe<'a> {
             self.caches.refresh().await;
             return None;
         }
-        self.caches.watches().into_iter().find_map(|watch| watch.failure()).map(|(_, why)| why)
+        self.caches.watches().find_map(|watch| watch.failure()).map(|(_, why)| why)
     }
 }

@@ -1,6 +1,6 @@
 //! The gauges of what there is now. They are counted afresh for each scrape, so a removed vnode leaves no series.
 
-use kubeocean_leasing::{Quantity, Resources};
+use kubeocean_leasing::{Quantity, Resources, share::Neighbours};
 use kubeocean_runtime::metrics::Gauge;
 use kubeocean_translate::pod::Phase;
 
@@ -8,7 +8,8 @@ use super::counters::BINDING;
 use crate::{
     model::{
         health::WorkerHealth,
-        objects::{leased_use, owners_use},
+        lending::lender,
+        objects::{leased_use, neighbours},
     },
     state::Stores,
 };
@@ -53,10 +54,13 @@ pub(super) fn take(stores: &Stores, binding: &str) {
     let (computing, worker) = (&stores.computing, &stores.worker.lending);
     BY_VNODE.iter().chain(&TOTALS).for_each(Gauge::clear);
     let (vnodes, mut totals) = (computing.vnodes.ours(), <[Resources; 4]>::default());
+    let policies = worker.policies.all();
+    let lender = lender(&policies, &[]);
     for (node, vnode) in &vnodes {
         let allocatable = worker.nodes.get(node).map(|node| node.allocatable.clone()).unwrap_or_default();
         let pods = worker.pods.on(node);
-        let amounts = [&allocatable, vnode.lease(), &owners_use(&pods), &leased_use(&pods)];
+        let owners_use = Neighbours::sort(&lender, binding, neighbours(&pods)).owners_use;
+        let amounts = [&allocatable, vnode.lease(), &owners_use, &leased_use(&pods)];
         report(&BY_VNODE, &[binding, &vnode.name], amounts);
         totals.iter_mut().zip(amounts).for_each(|(total, amount)| total.add(amount));
     }

@@ -53,6 +53,10 @@ impl PodKey {
         Self::new(pod.key())
     }
 
+    pub fn namespace(&self) -> NamespaceName {
+        NamespaceName::new(self.0.split('/').next().unwrap_or_default())
+    }
+
     pub fn shared(&self) -> Arc<str> {
         self.0.clone()
     }

@@ -1,6 +1,7 @@
 //! The plain values that stores hold and plans read. Nothing here does I/O or reads a clock.
 
 pub mod additions;
+pub mod budget;
 #[cfg(test)]
 pub mod fixtures;
 pub mod health;
@@ -10,7 +11,6 @@ pub mod mirrored;
 pub mod network_policies;
 pub mod node_state;
 pub mod objects;
-pub mod over_lease;
 pub mod quota;
 pub mod services;
 pub mod settings;

@@ -1,29 +1,40 @@
 //! What the controllers publish about each node's capacity.
 
 use jiff::Timestamp;
-use kubeocean_leasing::{Resources, state::LendingState};
+use kubeocean_leasing::{Resources, share::Countdown, state::LendingState};
 use kubeocean_translate::pod::{PodId, references::Reference};
 
 use super::{
     additions::Shape,
     keys::{NamespaceName, NodeName, PodKey},
+    lending::Departure,
 };
 
 /// The node controller's last decision about a node that has or needs a vnode.
 ///
-/// It wakes the other controllers, and they decide afresh. Only the starts of its countdowns are read back: the vnode
-/// records them too, but a reclaim must come even while the computing cluster refuses that record.
+/// It wakes the other controllers, and they decide afresh. Only its countdowns and notices are read back: the vnode
+/// records the countdowns too, but a reclaim must come even while the computing cluster refuses that record.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeState {
     pub lending: LendingState,
     pub notice: Option<Timestamp>,
     pub hard_deadline: Option<Timestamp>,
-    pub over_lease_since: Option<Timestamp>,
+    pub reclaim: Option<Timestamp>,
+    pub countdown: Countdown,
+    /// The time of which the pods that no longer fit have notice, and those pods.
+    pub excess_notice: Option<(Timestamp, Vec<PodKey>)>,
+    pub departures: Vec<Departure>,
     /// The lease, while the vnode is open.
     pub lent: Option<Resources>,
     /// The pods that have yet to follow the lending state, the notice or the deadline.
     pub outdated: Vec<PodKey>,
     pub evict: Vec<PodKey>,
+}
+
+impl NodeState {
+    pub fn excess_notice_of(&self, pod: &PodKey) -> Option<Timestamp> {
+        self.excess_notice.as_ref().filter(|(_, victims)| victims.contains(pod)).map(|(time, _)| *time)
+    }
 }
 
 /// A part of a lease that a pod holds from its admission until its physical pod shows the same requests.

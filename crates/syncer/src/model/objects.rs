@@ -4,9 +4,9 @@ use std::{net::IpAddr, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kubeocean_api::{keys::label, policy::PolicyStatus};
-use kubeocean_leasing::{Resources, policy::Policy, requests};
+use kubeocean_leasing::{Resources, policy::Policy, requests, share::Neighbour};
 use kubeocean_translate::{
-    anchor::Anchor,
+    anchor::{Anchor, Release},
     endpoints::Targets,
     json,
     network::NetworkTerms,
@@ -25,6 +25,7 @@ pub struct StoredAnchor {
     pub anchor: Arc<Anchor>,
     pub held_back: Arc<OwnersPrefixes>,
     pub network: Arc<NetworkTerms>,
+    pub release: Arc<Release>,
 }
 
 impl StoredAnchor {
@@ -33,15 +34,19 @@ impl StoredAnchor {
             anchor: Arc::new(Anchor::read(metadata, body)?),
             held_back: Arc::new(OwnersPrefixes::read(body)),
             network: Arc::new(NetworkTerms::read(body)),
+            release: Arc::new(Release::read(body)),
         })
     }
 }
 
 #[derive(Debug, PartialEq)]
 pub enum WorkerPod {
-    /// An unfinished pod on a node that this binding did not create.
-    Owners {
+    /// An unfinished pod on a node that this binding did not create: the owner's, or another borrower's.
+    Foreign {
         node: String,
+        namespace: Box<str>,
+        /// Whether it has a syncer's mark, and is in another namespace than ours.
+        is_marked: bool,
         requests: Resources,
         host_ports: Vec<HostPort>,
     },
@@ -49,7 +54,7 @@ pub enum WorkerPod {
 }
 
 impl WorkerPod {
-    /// Returns `None` for an owner's pod that takes nothing from any node.
+    /// Returns `None` for a foreign pod that takes nothing from any node.
     pub fn read(metadata: &ObjectMeta, body: &Value, binding_uid: &str, mount_namespace: &str) -> Option<Self> {
         let physical = PhysicalPod::read(metadata, body, binding_uid);
         // Anyone who can create a pod in the worker can give it our marks, but not in the mount namespace.
@@ -61,33 +66,39 @@ impl WorkerPod {
             return None;
         }
         let node = spec["nodeName"].as_str()?.to_owned();
-        Some(Self::Owners { node, requests: requests::of_pod(spec, status), host_ports: host_ports::held_by(spec) })
+        let namespace = metadata.namespace.as_deref()?;
+        let has_mark = metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(label::BINDING_UID));
+        Some(Self::Foreign {
+            node,
+            namespace: namespace.into(),
+            is_marked: has_mark && namespace != mount_namespace,
+            requests: requests::of_pod(spec, status),
+            host_ports: host_ports::held_by(spec),
+        })
     }
 
     pub fn node(&self) -> &str {
         match self {
-            Self::Owners { node, .. } => node,
+            Self::Foreign { node, .. } => node,
             Self::Leased(physical) => &physical.node,
         }
     }
 
     pub fn leased(&self) -> Option<&Arc<PackedPhysical>> {
         match self {
-            Self::Owners { .. } => None,
+            Self::Foreign { .. } => None,
             Self::Leased(physical) => Some(physical),
         }
     }
 }
 
-/// What the owner's pods among `pods` request.
-pub fn owners_use(pods: &[Arc<WorkerPod>]) -> Resources {
-    let mut total = Resources::default();
-    for pod in pods {
-        if let WorkerPod::Owners { requests, .. } = &**pod {
-            total.add(requests);
+pub fn neighbours(pods: &[Arc<WorkerPod>]) -> impl Iterator<Item = Neighbour<'_>> {
+    pods.iter().filter_map(|pod| match &**pod {
+        WorkerPod::Foreign { namespace, is_marked, requests, .. } => {
+            Some(Neighbour { namespace, is_marked: *is_marked, requests })
         }
-    }
-    total
+        WorkerPod::Leased(_) => None,
+    })
 }
 
 /// What the unfinished physical pods among `pods` request.
@@ -111,9 +122,9 @@ pub struct StoredPolicy {
 
 impl StoredPolicy {
     pub fn read(metadata: ObjectMeta, mut body: Value) -> Self {
-        let raw_status = json::take(&mut body, "status");
+        let (policy, raw_status) = (Policy::from_whole_object(&metadata, &body), json::take(&mut body, "status"));
         Self {
-            policy: Policy::from_whole_object(&metadata, &body),
+            policy,
             is_deleting: metadata.deletion_timestamp.is_some(),
             version: metadata.resource_version,
             generation: metadata.generation,

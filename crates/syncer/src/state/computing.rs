@@ -5,6 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::{
     coordination::v1::Lease,
     core::v1::{Event, Namespace, Node, Pod, ServiceAccount},
+    policy::v1::PodDisruptionBudget,
     storage::v1::CSINode,
 };
 use kube::Client;
@@ -17,10 +18,11 @@ use kubeocean_translate::{
     node::{Vnode, guard},
     pod::{PackedVirtual, PodId, VirtualPod, lifecycle, references::Reference},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::network::OriginalService;
 use crate::model::{
+    budget::Budget,
     keys::{NodeName, PodKey, VnodeName},
     objects::{CsiNode, ProxierPod},
     settings::Identity,
@@ -32,6 +34,8 @@ pub struct Computing {
     /// The pods that DaemonSets have made for vnodes, until they are bound.
     pub unbound_daemons: UnboundDaemons,
     pub namespaces: Cache<Labels>,
+    /// By namespace.
+    pub budgets: Cache<Budget>,
     pub csi_nodes: Cache<CsiNode>,
     pub proxiers: Cache<ProxierPod>,
     pub services: [OriginalService; 2],
@@ -79,6 +83,8 @@ impl Computing {
             pods: VirtualPods::new(client, &prefix, &identity.own_namespace),
             unbound_daemons: unbound_daemons(client, &prefix),
             namespaces: Cache::new(Objects::of::<Namespace>(client), |namespace| namespace.metadata.labels),
+            budgets: Cache::new(Objects::of::<PodDisruptionBudget>(client), |it| Budget::read(it.metadata, &it.data))
+                .indexed_by(|budget| vec![budget.namespace.clone()]),
             csi_nodes: Cache::new(Objects::of::<CSINode>(client), move |node| {
                 node.metadata.name.as_ref()?.starts_with(&prefix).then(|| CsiNode::read(node.metadata, node.data))?
             }),
@@ -99,6 +105,7 @@ impl Computing {
             self.pods.cache.watch(),
             self.unbound_daemons.watch(),
             self.namespaces.watch(),
+            self.budgets.watch(),
             self.csi_nodes.watch(),
             self.proxiers.watch(),
             together::all(self.services.iter().map(|service| Box::pin(service.watch()) as _)),
@@ -192,6 +199,20 @@ impl VirtualPods {
 
     pub async fn delete(&self, pod: &PodId, grace: i64, reason: &str) -> Result<(), ApiError> {
         self.cache.write_through(self.calls(pod, reason).delete(&pod.name, &pod.uid, with_grace(grace))).await.map(drop)
+    }
+
+    /// Asks for an eviction within the pod's disruption budget. Returns whether it was granted.
+    pub async fn evict(&self, pod: &PodId, reason: &str) -> Result<bool, ApiError> {
+        let (calls, options) = (self.calls(pod, reason), json!({ "preconditions": { "uid": pod.uid } }));
+        let metadata = json!({ "namespace": pod.namespace, "name": pod.name });
+        let eviction =
+            json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options });
+        match calls.create_subresource(&pod.name, "eviction", &eviction).await {
+            Err(error) if matches!(error.code, Some(404 | 409 | 429)) => Ok(false),
+            Err(error) => Err(error),
+            // The answer is not the pod, and the next pass must not ask for the same one again.
+            Ok(_) => self.cache.write_through(calls.get(&pod.name)).await.map(|_| true),
+        }
     }
 
     fn calls(&self, pod: &PodId, reason: &str) -> Objects {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use kubeocean_leasing::state::PlannedReclaim;
 use kubeocean_runtime::Signal;
 use kubeocean_translate::node::Vnode;
 
@@ -33,14 +33,25 @@ pub struct LendingView<'a> {
 impl LendingView<'_> {
     pub fn inputs(&self, node: &NodeName) -> LendingInputs {
         let settings = self.settings.get();
-        let remembered = self.node_states.get(node).map(|state| state.lending.closed_since()).unwrap_or_default();
+        let (state, vnode) = (self.node_states.get(node), self.last_vnode(node));
+        let remembered = state.as_ref().map(|state| state.lending.closed_since()).unwrap_or_default();
+        // The vnode can be behind what the node controller remembers.
+        let (planned, countdown) = match (&state, &vnode) {
+            (Some(state), _) => (PlannedReclaim::of(state.reclaim), state.countdown),
+            (None, Some(vnode)) => (vnode.planned_reclaim(), vnode.countdown()),
+            (None, None) => Default::default(),
+        };
         LendingInputs {
             anchor: claimed_anchor(&self.worker.anchor, &settings.identity),
             held_back: self.worker.anchor.only().map(|stored| stored.held_back.clone()).unwrap_or_default(),
+            release: self.worker.release(),
             policies: self.worker.policies.all(),
+            pauses: self.worker.pauses.cache.all(),
             node: self.worker.nodes.get(node),
             pods: self.worker.pods.on(node),
-            closed_since: self.last_vnode(node).map_or(remembered, |vnode| vnode.closed_since().or_earlier(remembered)),
+            closed_since: vnode.map_or(remembered, |vnode| vnode.closed_since().or_earlier(remembered)),
+            planned,
+            countdown,
             worker: self.worker_health.get(),
             is_current: self.is_current(),
             settings,
@@ -56,10 +67,8 @@ impl LendingView<'_> {
         physical_pods.map(|physical| LeasedPod { pod: self.virtual_pods.by_id(&physical.of), physical }).collect()
     }
 
-    /// Since when the node's pods have exceeded its lease, by the vnode's record or the node controller's.
-    pub fn over_lease_since(&self, node: &NodeName) -> Option<Timestamp> {
-        let remembered = self.node_states.get(node).and_then(|state| state.over_lease_since);
-        remembered.into_iter().chain(self.last_vnode(node).and_then(|vnode| vnode.over_lease_since())).min()
+    pub fn priority_class(&self) -> String {
+        self.worker.release().priority_class(&self.settings.get().spec).to_owned()
     }
 
     fn last_vnode(&self, node: &NodeName) -> Option<Arc<Vnode>> {

@@ -12,6 +12,7 @@ pub mod mirrors;
 pub mod namespace_rules;
 pub mod network;
 pub mod network_policies;
+pub mod optional;
 pub mod services;
 mod stores;
 pub mod variable_takers;

@@ -2,46 +2,30 @@
 
 use std::sync::Arc;
 
-use futures::join;
+use futures::{future::OptionFuture, join};
 use k8s_openapi::api::{
     core::v1::{ConfigMap, Event, Node, Pod},
     discovery::v1::EndpointSlice,
     storage::v1::CSINode,
 };
 use kube::Client;
-use kubeocean_api::{ResourceLeasingPolicy, keys::label, names::ANCHOR};
+use kubeocean_api::{LeasePause, ResourceLeasingPolicy, keys::label, names::ANCHOR};
+use kubeocean_leasing::pause::Pause;
 use kubeocean_runtime::{ApiError, Cache, Object, Objects, cache::WatchHealth, objects::with_grace, together};
 use kubeocean_translate::{
-    anchor::Anchor,
+    anchor::{Anchor, Release},
     endpoints::Targets,
     node::WorkerNode,
-    pod::{PackedPhysical, PodId},
+    pod::{PackedPhysical, PodId, UNREAD_FOR_REQUESTS},
 };
 
-use super::{mirrors::Copies, namespace_rules::NamespaceRules};
+use super::{mirrors::Copies, namespace_rules::NamespaceRules, optional::Optional};
 use crate::model::{
     keys::{NamespaceName, NodeName, PodKey},
     lending::Deletion,
     objects::{CsiNode, MirrorSlice, StoredAnchor, StoredPolicy, WorkerPod},
     settings::Identity,
 };
-
-/// These fields are most of a spec. They bear neither on what a pod takes from its node, nor on what we change in it.
-const UNREAD_OF_A_POD: [&str; 13] = [
-    "spec.affinity",
-    "spec.containers.args",
-    "spec.containers.command",
-    "spec.containers.env",
-    "spec.containers.livenessProbe",
-    "spec.containers.readinessProbe",
-    "spec.containers.securityContext",
-    "spec.containers.volumeMounts",
-    "spec.dnsConfig",
-    "spec.hostAliases",
-    "spec.initContainers.env",
-    "spec.initContainers.volumeMounts",
-    "spec.volumes",
-];
 
 pub struct Worker {
     pub lending: LendingCaches,
@@ -53,11 +37,12 @@ pub struct Worker {
     pub events: Objects,
 }
 
-/// The four caches that decide what is lent.
+/// The caches that decide what is lent.
 pub struct LendingCaches {
     pub nodes: Cache<WorkerNode, NodeName>,
     pub pods: WorkerPods,
     pub policies: Cache<StoredPolicy>,
+    pub pauses: Optional<Pause>,
     pub anchor: Cache<StoredAnchor>,
 }
 
@@ -85,6 +70,9 @@ impl Worker {
             policies: Cache::new(Objects::of::<ResourceLeasingPolicy>(client), |policy| {
                 Some(StoredPolicy::read(policy.metadata, policy.data))
             }),
+            pauses: Optional::new(Cache::new(Objects::of::<LeasePause>(client), |pause| {
+                Pause::read(&pause.metadata, &pause.data["spec"])
+            })),
             anchor: Cache::new(Objects::of::<ConfigMap>(client).within(mount_namespace), |anchor| {
                 StoredAnchor::read(&anchor.metadata, &anchor.data)
             })
@@ -105,11 +93,12 @@ impl Worker {
     }
 
     pub async fn watch(&self) {
-        let LendingCaches { nodes, pods, policies, anchor } = &self.lending;
+        let LendingCaches { nodes, pods, policies, pauses, anchor } = &self.lending;
         together!(
             nodes.watch(),
             pods.cache.watch(),
             policies.watch(),
+            pauses.watch(),
             anchor.watch(),
             self.copies.watch(),
             self.rules.watch(),
@@ -121,38 +110,51 @@ impl Worker {
 }
 
 impl LendingCaches {
-    pub fn watches(&self) -> [&WatchHealth; 4] {
-        [self.nodes.health(), self.pods.cache.health(), self.policies.health(), self.anchor.health()]
+    /// Those without which nothing is lent.
+    pub fn watches(&self) -> impl Iterator<Item = &WatchHealth> {
+        let always = [self.nodes.health(), self.pods.cache.health(), self.policies.health(), self.anchor.health()];
+        always.into_iter().chain(self.follows_pauses().then(|| self.pauses.cache.health()))
+    }
+
+    pub fn follows_pauses(&self) -> bool {
+        self.pauses.cache.is_synced() && self.release().has_calendar
+    }
+
+    pub fn release(&self) -> Arc<Release> {
+        self.anchor.only().map(|stored| stored.release.clone()).unwrap_or_default()
     }
 
     pub fn is_synced(&self) -> bool {
-        self.watches().into_iter().all(WatchHealth::is_synced)
+        self.pauses.is_settled.get() && self.watches().all(WatchHealth::is_synced)
     }
 
     pub async fn synced(&self) {
+        self.pauses.settled().await;
         for watch in self.watches() {
             watch.synced().await;
         }
     }
 
     pub fn is_current(&self) -> bool {
-        self.watches().into_iter().all(WatchHealth::is_current)
+        self.pauses.is_settled.get() && self.watches().all(WatchHealth::is_current)
     }
 
     pub async fn refresh(&self) {
-        join!(self.nodes.refresh(), self.pods.cache.refresh(), self.policies.refresh(), self.anchor.refresh());
+        let pauses = OptionFuture::from(self.follows_pauses().then(|| self.pauses.cache.refresh()));
+        join!(self.nodes.refresh(), self.pods.cache.refresh(), self.policies.refresh(), self.anchor.refresh(), pauses);
     }
 }
 
 /// The anchor, while it records the binding. Without it nothing is created in the worker.
 pub fn claimed_anchor(anchors: &Cache<StoredAnchor>, identity: &Identity) -> Option<Arc<Anchor>> {
-    anchors.only().map(|stored| stored.anchor.clone()).filter(|anchor| anchor.serves(&identity.binding_uid))
+    let stored = anchors.only().filter(|stored| stored.release.admits(&identity.binding_name))?;
+    stored.anchor.serves(&identity.binding_uid).then(|| stored.anchor.clone())
 }
 
 impl WorkerPods {
     fn new(client: &Client, binding_uid: &str, mount_namespace: &str) -> Self {
         let (uid, namespace) = (binding_uid.to_owned(), mount_namespace.to_owned());
-        let objects = Objects::of::<Pod>(client).without(UNREAD_OF_A_POD);
+        let objects = Objects::of::<Pod>(client).without(UNREAD_FOR_REQUESTS);
         let read = move |pod: Object| WorkerPod::read(&pod.metadata, &pod.data, &uid, &namespace);
         let index = |pod: &WorkerPod| {
             let virtual_pod = pod.leased().map(|physical| WorkerPodIndex::VirtualPod(PodKey::of(&physical.of)));

@@ -2,16 +2,17 @@
 //!
 //! | This changes | These wake |
 //! |---|---|
-//! | A worker node, an owner's pod, a vnode | That node, the pods that wait for it, and its heartbeat, CSINode and host ports |
+//! | A worker node, a foreign pod, a vnode | That node, the pods that wait for it, and its heartbeat, CSINode and host ports |
 //! | A reservation | Its copies, and once it ends its node and the pods that wait for that |
 //! | A virtual or physical pod | That pod and its eviction, and when it comes or ends its node and its copies |
-//! | A node's `NodeState` | Its outdated pods, its evictions, and the pods that wait for it |
+//! | A node's `NodeState` | Its outdated pods, its evictions, their budgets, and the pods that wait for it |
+//! | A PodDisruptionBudget, while pods are to go | Its namespace's budgets |
 //! | A vnode comes or goes, a guard, a system pod | The guard |
 //! | A DaemonSet's pod for a vnode, until it is bound | That pod, in its own queue, and the guard if it is to run |
 //! | A quota, a vnode, a node's room or state | The quota shares, each of which wakes its node |
 //! | A LimitRange, a forecast, the first create's answer | The pods that are yet to start, or those that wait for it |
 //! | An original or its copy | That mirror, and the pods that wait for it |
-//! | A policy | Every node, the pods that are yet to start, and the policies' status |
+//! | A policy, a pause | Every node, the pods that are yet to start, and the policies' status |
 //! | The anchor, the binding, the worker's health, a slow timer | Everything |
 //! | A cache becomes current | Every node and mirror, and the pods that wait for caches |
 //!
@@ -70,6 +71,7 @@ pub struct Queues {
     pub quota: Queue<Singleton>,
     pub pods: Queue<PodKey>,
     pub evictions: Queue<PodKey>,
+    pub budgets: Queue<NamespaceName>,
     pub mirrors: Queue<Reference>,
     pub endpoint_slices: Queue<Singleton>,
     pub services: Queue<Origin>,
@@ -99,6 +101,7 @@ impl Triggers {
             quota: Queue::new("quota"),
             pods: Queue::new("pods"),
             evictions: Queue::new("reclaims"),
+            budgets: Queue::new("budgets"),
             mirrors: Queue::new("copies"),
             endpoint_slices: Queue::new("endpoints"),
             services: Queue::new("services"),
@@ -161,6 +164,11 @@ impl Triggers {
                 this.unstarted_pods();
             }
         });
+        self.on(&computing.budgets, |this, old, new| {
+            if this.stores.capacity.nodes.any(|state| !state.departures.is_empty()) {
+                new.or(old).inspect(|it| this.queues.budgets.enqueue_with(NamespaceName::new(&it.namespace), OWN));
+            }
+        });
         self.on(&computing.csi_nodes, |this, old, new| {
             if let Some(node) = new.or(old).and_then(|mirror| this.stores.computing.vnodes.node_behind(&mirror.name)) {
                 this.queues.csi_nodes.enqueue_with(node, OWN);
@@ -180,6 +188,7 @@ impl Triggers {
         self.on(&worker.lending.nodes, Self::worker_node_changed);
         self.on(&worker.lending.pods.cache, Self::worker_pod_changed);
         self.on(&worker.lending.policies, Self::policy_changed);
+        self.on(&worker.lending.pauses.cache, |this, _, _| this.terms_changed());
         self.on(&worker.lending.anchor, |this, _, _| this.everything());
         self.on(&worker.csi_nodes, |this, old, new| {
             new.or(old).inspect(|original| this.queues.csi_nodes.enqueue_with(NodeName::new(&original.name), OWN));
@@ -203,6 +212,7 @@ impl Triggers {
         on!(self, capacity.quota_shares, |this, node, _, _| this.queues.nodes.enqueue_with(node.clone(), OWN));
         on!(self, capacity.forecasts, |this, shape, _, _| this.pods_waiting_for(&WaitReason::Forecast(*shape)));
         on!(self, capacity.evidence, |this, _, _| this.pods_waiting_for(&WaitReason::FirstCreate));
+        on!(self, worker.lending.pauses.is_settled, |this, _, _| this.lending_is_current());
         on!(self, worker.rules.quotas.is_settled, |this, _, _| this.rules_changed());
         on!(self, worker.rules.default_requests.is_settled, |this, _, _| this.rules_changed());
         on!(self, sources.states, |this, source, _, new| match new {
@@ -213,16 +223,10 @@ impl Triggers {
 
     fn connect_freshness(self: &Arc<Self>) {
         let (computing, worker) = (&self.stores.computing, &self.stores.worker);
-        for watch in worker.lending.watches().into_iter().chain([computing.pods.cache.health()]) {
-            self.on_current(watch, |this| {
-                if this.stores.worker.lending.is_synced() {
-                    this.all_nodes();
-                    this.all_mirrors();
-                    this.all_services();
-                    this.all_network_policies();
-                    this.pods_waiting_for(&WaitReason::Caches);
-                }
-            });
+        for watch in
+            worker.lending.watches().chain([worker.lending.pauses.cache.health(), computing.pods.cache.health()])
+        {
+            self.on_current(watch, Self::lending_is_current);
         }
         for storage in [&worker.copies.claims, &worker.copies.volumes] {
             self.on_current(storage.cache.health(), Self::all_mirrors);
@@ -238,6 +242,16 @@ impl Triggers {
     }
 
     // What each change means.
+
+    fn lending_is_current(&self) {
+        if self.stores.worker.lending.is_synced() {
+            self.all_nodes();
+            self.all_mirrors();
+            self.all_services();
+            self.all_network_policies();
+            self.pods_waiting_for(&WaitReason::Caches);
+        }
+    }
 
     fn worker_node_changed(&self, old: Seen<WorkerNode>, new: Seen<WorkerNode>) {
         let Some(node) = new.or(old).map(|node| NodeName::new(&node.name)) else { return };
@@ -315,8 +329,8 @@ impl Triggers {
         let is_news = self.stores.worker.lending.pods.cache.is_synced();
         for pod in old.into_iter().chain(new) {
             match &**pod {
-                WorkerPod::Owners { .. } if !is_news => {}
-                WorkerPod::Owners { node, host_ports, .. } => {
+                WorkerPod::Foreign { .. } if !is_news => {}
+                WorkerPod::Foreign { node, host_ports, .. } => {
                     if !host_ports.is_empty() {
                         self.queues.host_ports.enqueue_with(NodeName::new(node), OWN);
                     }
@@ -348,9 +362,13 @@ impl Triggers {
     fn policy_changed(&self, old: Seen<StoredPolicy>, new: Seen<StoredPolicy>) {
         self.queues.policy_status.enqueue_with(Singleton, OWN);
         if old.map(|old| &old.policy) != new.map(|new| &new.policy) {
-            self.all_nodes();
-            self.unstarted_pods();
+            self.terms_changed();
         }
+    }
+
+    fn terms_changed(&self) {
+        self.all_nodes();
+        self.unstarted_pods();
     }
 
     fn mirrored_object_changed(&self, old: Seen<MirroredObject>, new: Seen<MirroredObject>) {
@@ -409,7 +427,11 @@ impl Triggers {
 
     fn node_state_changed(&self, node: &NodeName, old: Seen<NodeState>, new: Seen<NodeState>) {
         let Some(new) = new else { return };
-        let terms = |state: &NodeState| (state.lending, state.notice, state.hard_deadline);
+        if old.is_none_or(|old| old.departures != new.departures) {
+            let pods = new.departures.iter().flat_map(|departure| &departure.pods);
+            pods.for_each(|pod| self.queues.budgets.enqueue_with(pod.namespace(), OWN));
+        }
+        let terms = |state: &NodeState| (state.lending, state.notice, state.hard_deadline, state.excess_notice.clone());
         // While the terms stay the same, a pod that was listed before has been woken already.
         let earlier = old.filter(|old| terms(old) == terms(new));
         for pod in new.evict.iter().filter(|pod| earlier.is_none_or(|earlier| !earlier.evict.contains(pod))) {
@@ -422,7 +444,8 @@ impl Triggers {
         if let Some(old) = old.filter(|old| old.lending.is_evicting() && !new.lending.is_evicting()) {
             old.evict.iter().for_each(|pod| self.pod(pod.clone(), RELATED));
         }
-        if earlier.is_none() {
+        // A share also changes by time alone, at an edge of a window's limits or of an older borrower's.
+        if earlier.is_none_or(|earlier| earlier.lent != new.lent) {
             self.queues.quota.enqueue_with(Singleton, RELATED);
             self.pods_waiting_for(&WaitReason::Node(node.clone()));
         }

@@ -23,6 +23,8 @@ macro_rules! cases {
 mod additions;
 mod at_most_once;
 mod back_off;
+mod budgets;
+mod calendar;
 mod calls;
 mod copies;
 mod daemons;
@@ -39,6 +41,7 @@ mod priorities;
 mod quotas;
 mod relists;
 mod services;
+mod sharing;
 mod terms;
 mod timing;
 mod translation;

@@ -11,8 +11,8 @@ fn snapshot(world: &World) -> Value {
     };
     let vnodes = all(world.computing.list("nodes"), |vnode| {
         let mut metadata = vnode["metadata"].clone();
-        if let Some(since) = metadata["annotations"].get_mut("kubeocean.io/over-lease-since") {
-            *since = "some time".into();
+        for key in ["kubeocean.io/over-lease-since", "kubeocean.io/next-reclaim"] {
+            metadata["annotations"].get_mut(key).map(|time| *time = "some time".into()).unwrap_or_default();
         }
         let lease = [&vnode["status"]["capacity"], &vnode["status"]["allocatable"]["cpu"]];
         json!([metadata["labels"], metadata["annotations"], vnode.taints(), lease, vnode.is("Ready")])
@@ -61,6 +61,9 @@ fn open() -> Value {
 
 cases!(setting_changing_and_unsetting_a_field_equals_applying_it_fresh {
     time_windows: ("timeWindows", json!({}), json!([open()["timeWindows"], closed()["timeWindows"]])),
+    blackouts: ("blackouts", json!({}), yaml("[[{dates: ['2027-01-04']}], [{dates: ['2027-01-09']}]]")),
+    paused_until: ("pausedUntil", json!({}), yaml("['2027-01-05T00:00:00Z', '2027-01-01T00:00:00Z']")),
+    suspend: ("suspend", json!({}), json!([true, false])),
     time_zone: ("timeZone", open(), yaml("[Etc/GMT-1, Etc/GMT+6]")),
     node_selector: ("nodeSelector", json!({}), json!([only_node("node1"), only_node("node2")])),
     scope: ("scope", json!({}), yaml("[Node, Cluster]")),

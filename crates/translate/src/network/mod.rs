@@ -12,4 +12,5 @@ pub mod slice;
 mod terms;
 
 pub use origin::Origin;
+pub use selector::Selector;
 pub use terms::NetworkTerms;

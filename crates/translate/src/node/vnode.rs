@@ -12,9 +12,11 @@ use kubeocean_api::{
     keys::{PREFIX, annotation, finalizer, label, taint},
 };
 use kubeocean_leasing::{
-    Quantity, Resources,
+    LendingDecision, Quantity, Resources,
     policy::Policy,
-    state::{ClosedSince, LendingState},
+    schedule::Schedule,
+    share::Countdown,
+    state::{ClosedSince, LendingState, PlannedReclaim},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -185,6 +187,22 @@ impl Vnode {
         self.annotated_time(annotation::OVER_LEASE_SINCE)
     }
 
+    pub fn countdown(&self) -> Countdown {
+        Countdown {
+            over_lease_since: self.over_lease_since(),
+            drops_at: self.annotated_time(annotation::LEASE_DROPS_AT),
+        }
+    }
+
+    pub fn planned_reclaim(&self) -> PlannedReclaim {
+        // An earlier release wrote no such annotation, and may have been in the middle of a reclaim.
+        let is_under_way = self.has_evicting_taint() || self.taints.iter().any(|it| it.key == taint::RECLAIM_NOTICE);
+        match self.annotated_time(annotation::NEXT_RECLAIM) {
+            None if is_under_way => PlannedReclaim::Unknown,
+            reclaim => PlannedReclaim::of(reclaim),
+        }
+    }
+
     fn annotated_time(&self, key: &str) -> Option<Timestamp> {
         self.annotations.get(key)?.parse().ok()
     }
@@ -236,10 +254,18 @@ impl Vnode {
 
     /// Names the worker's ResourceQuotas that have cut its lease.
     pub fn limited_by(mut self, quotas: &[String]) -> Self {
-        match quotas {
-            [] => self.annotations.remove(annotation::LIMITED_BY_QUOTA),
-            _ => self.annotations.insert(annotation::LIMITED_BY_QUOTA.to_owned(), quotas.join(",")),
-        };
+        self.annotate(annotation::LIMITED_BY_QUOTA, (!quotas.is_empty()).then(|| quotas.join(",")));
+        self
+    }
+
+    /// Adds what [`Lending`] lacks: the owner's pauses, and the times that a restarted syncer reads back.
+    pub fn with_outlook(mut self, decision: &LendingDecision, drops_at: Option<Timestamp>, now: Timestamp) -> Self {
+        if decision.paused_until.is_some() {
+            self.show_schedule(decision.schedule().as_ref(), now);
+        }
+        let has_warning = decision.policy.is_some_and(|policy| !policy.pause_delay().is_zero());
+        self.annotate_time(annotation::NEXT_RECLAIM, decision.reclaim.filter(|_| has_warning));
+        self.annotate_time(annotation::LEASE_DROPS_AT, drops_at);
         self
     }
 
@@ -311,26 +337,31 @@ impl Vnode {
             (self.capacity, self.allocatable) = (lease.clone(), lease.clone());
         }
         let terms = lending.policy.and_then(|policy| policy.terms.as_ref().ok());
-        let open = terms.map(|terms| &terms.schedule).filter(|schedule| schedule.is_open(now));
+        self.show_schedule(terms.map(|terms| &terms.schedule), now);
+        let limits = terms.map(|terms| terms.limits_at(now).summary()).unwrap_or_default();
+        self.annotate(annotation::POLICIES_APPLIED, lending.policy.map(|policy| policy.name.clone()));
+        self.annotate(annotation::POLICY_DETAILS, lending.policy.map(|policy| format!("{}({limits})", policy.name)));
+        self.annotate_time(annotation::OVER_LEASE_SINCE, lending.over_lease_since);
+    }
+
+    fn show_schedule(&mut self, schedule: Option<&Schedule>, now: Timestamp) {
+        let open = schedule.filter(|schedule| schedule.is_open(now));
         let hours = open.map_or(0, |schedule| schedule.hours_left(now).0);
         self.labels.insert(label::HOURS_LEFT.to_owned(), hours.to_string());
-        let limits = terms.map(|terms| terms.limits.summary()).unwrap_or_default();
-        let time = |time: Timestamp| format!("{time:.0}");
-        for (key, value) in [
-            (annotation::POLICIES_APPLIED, lending.policy.map(|policy| policy.name.clone())),
-            (annotation::POLICY_DETAILS, lending.policy.map(|policy| format!("{}({limits})", policy.name))),
-            (annotation::OPEN_UNTIL, open.and_then(|schedule| schedule.next_transition(now)).map(time)),
-            (
-                annotation::CLOSED_UNTIL,
-                terms.filter(|_| open.is_none()).and_then(|terms| terms.schedule.next_transition(now)).map(time),
-            ),
-            (annotation::OVER_LEASE_SINCE, lending.over_lease_since.map(time)),
-        ] {
-            match value {
-                Some(value) => self.annotations.insert(key.to_owned(), value),
-                None => self.annotations.remove(key),
-            };
-        }
+        let next = schedule.and_then(|schedule| schedule.next_transition(now));
+        self.annotate_time(annotation::OPEN_UNTIL, next.filter(|_| open.is_some()));
+        self.annotate_time(annotation::CLOSED_UNTIL, next.filter(|_| open.is_none()));
+    }
+
+    fn annotate_time(&mut self, key: &str, time: Option<Timestamp>) {
+        self.annotate(key, time.map(|time| format!("{time:.0}")));
+    }
+
+    fn annotate(&mut self, key: &str, value: Option<String>) {
+        match value {
+            Some(value) => self.annotations.insert(key.to_owned(), value),
+            None => self.annotations.remove(key),
+        };
     }
 
     /// Keeps the order, so that taints that have not changed make no write.

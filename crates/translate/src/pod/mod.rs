@@ -40,3 +40,20 @@ impl Refusal {
         Self { field: field.into(), why: why.into() }
     }
 }
+
+/// These fields are most of a spec. They bear neither on what a pod takes from its node, nor on what we change in it.
+pub const UNREAD_FOR_REQUESTS: [&str; 13] = [
+    "spec.affinity",
+    "spec.containers.args",
+    "spec.containers.command",
+    "spec.containers.env",
+    "spec.containers.livenessProbe",
+    "spec.containers.readinessProbe",
+    "spec.containers.securityContext",
+    "spec.containers.volumeMounts",
+    "spec.dnsConfig",
+    "spec.hostAliases",
+    "spec.initContainers.env",
+    "spec.initContainers.volumeMounts",
+    "spec.volumes",
+];

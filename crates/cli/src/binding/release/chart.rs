@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     manifest::Manifest,
-    values::{Image, SimpleValues},
+    values::{Further, Image, SimpleValues},
 };
 use crate::dns_service::{self, DnsService};
 
@@ -28,7 +28,7 @@ pub enum Chart {
 }
 
 impl Chart {
-    /// The name of the chart, and of its release.
+    /// The name of the chart, and of its first release.
     pub fn name(self) -> &'static str {
         match self {
             Self::Computing => "kubeocean",
@@ -57,15 +57,34 @@ impl Chart {
     /// defaults.
     pub fn render_defaults(
         self,
-        SimpleValues { image, dns_service, has_consent }: &SimpleValues,
+        SimpleValues { image, dns_service, has_consent, further }: &SimpleValues,
     ) -> anyhow::Result<Manifest> {
-        let rendered = match self {
-            Self::Computing => include_str!("../../../manifests/kubeocean.yaml"),
-            Self::Worker if *has_consent => include_str!("../../../manifests/kubeocean-worker-consent.yaml"),
-            Self::Worker => include_str!("../../../manifests/kubeocean-worker.yaml"),
+        let rendered = match (self, further) {
+            (Self::Computing, _) => include_str!("../../../manifests/kubeocean.yaml").to_owned(),
+            (Self::Worker, Some(Further { namespace, borrower })) => {
+                let template = include_str!("../../../manifests/kubeocean-worker-further.yaml");
+                // Each name is put in once, whatever the other one contains.
+                let parts =
+                    template.split("placeholder-release").map(|part| part.replace("placeholder-borrower", borrower));
+                Vec::from_iter(parts).join(namespace)
+            }
+            (Self::Worker, None) if *has_consent => {
+                include_str!("../../../manifests/kubeocean-worker-consent.yaml").to_owned()
+            }
+            (Self::Worker, None) => include_str!("../../../manifests/kubeocean-worker.yaml").to_owned(),
         };
-        let crd = self.file("templates/crd.yaml")?;
-        let defaults = format!("---\n# Source: {}/templates/crd.yaml\n{crd}{rendered}", self.name());
+        let crds = match self {
+            Self::Computing => vec![self.file("templates/crd.yaml")?],
+            Self::Worker => WORKER
+                .get_dir("definitions")
+                .iter()
+                .flat_map(|it| it.files())
+                .filter_map(|it| it.contents_utf8())
+                .collect(),
+        };
+        let crds: String =
+            crds.iter().map(|crd| format!("---\n# Source: {}/templates/crd.yaml\n{crd}", self.name())).collect();
+        let defaults = crds + &rendered;
         let text = with_dns_service(defaults.replace(&Image::default().to_string(), &image.to_string()), dns_service);
         let (old_hash, new_hash) =
             (templates_hash(&Manifest::parse(&defaults)?), templates_hash(&Manifest::parse(&text)?));
@@ -138,7 +157,7 @@ mod tests {
             let manifest = Chart::Worker.render_defaults(&SimpleValues::default()).unwrap().for_kubernetes(version);
             manifest.objects().filter(|object| object["apiVersion"] == "admissionregistration.k8s.io/v1").count()
         };
-        assert_eq!(["v1.29.4", "v1.29.15-eks-1", "v1.30.0", "v1.31.0", "v1.34.3+k3s1"].map(count), [0, 0, 2, 4, 4]);
+        assert_eq!(["v1.29.4", "v1.29.15-eks-1", "v1.30.0", "v1.31.0", "v1.34.3+k3s1"].map(count), [0, 0, 8, 10, 10]);
     }
 
     #[test]

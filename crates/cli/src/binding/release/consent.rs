@@ -15,9 +15,9 @@ use crate::output::progress;
 
 const VALUES: [(&str, &str); 2] = [("services", "enabled"), ("networkPolicy", "translate")];
 
-/// Whether the values are the consent and nothing else.
-pub fn is_only_value(values: &Value) -> bool {
-    *values == VALUES.into_iter().map(|(group, key)| (group, json!({ key: true }))).collect::<Value>()
+/// The consent and nothing else.
+pub fn values() -> Value {
+    VALUES.into_iter().map(|(group, key)| (group, json!({ key: true }))).collect()
 }
 
 /// Sets each of the two that the values leave open, and returns their names.
@@ -65,7 +65,7 @@ mod tests {
         ] {
             let was_empty = values == json!({});
             assert_eq!(set_in(&mut values).join(" "), expected);
-            assert_eq!(is_only_value(&values), was_empty);
+            assert_eq!(values == super::values(), was_empty);
         }
     }
 }

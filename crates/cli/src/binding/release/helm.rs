@@ -59,12 +59,17 @@ pub async fn merge_values(base: &Value, overrides: &Overrides) -> Result<Value, 
 }
 
 /// Renders a chart, which also checks the values against its schema.
-pub async fn render(chart: Chart, values: &Value, kubernetes_version: &str) -> Result<Manifest, HelmError> {
+pub async fn render(
+    chart: Chart,
+    release: &str,
+    values: &Value,
+    kubernetes_version: &str,
+) -> Result<Manifest, HelmError> {
     let folder = prepare(values)?;
     chart.extract(&folder.path().join("chart"))?;
     // The chart has its uninstall hook only for a cluster that is known to serve Jobs.
     let arguments = [format!("--kube-version={kubernetes_version}"), "--api-versions=batch/v1/Job".to_owned()];
-    let printed = template(folder.path(), chart.name(), &arguments).await?;
+    let printed = template(folder.path(), release, &arguments).await?;
     Manifest::parse(&printed).map_err(HelmError::Unreadable)
 }
 

@@ -2,23 +2,23 @@
 
 use k8s_openapi::api::{
     core::v1::{Secret, ServiceAccount},
-    rbac::v1::{ClusterRole, ClusterRoleBinding},
+    rbac::v1::ClusterRole,
     scheduling::v1::PriorityClass,
 };
 use kube::ResourceExt;
-use kubeocean_api::names::PRIORITY_CLASS;
+use kubeocean_api::names::{PRIORITY_CLASS, WORKER_CHART_SELECTOR};
 use kubeocean_runtime::{DeleteParams, Object, Objects};
 use serde_json::{Value, json};
 
 use super::{
-    RELEASE_NAMESPACE, WORKER_CHART_SELECTOR,
+    RELEASE_NAMESPACE,
     chart::Chart,
-    manifest::{ObjectId, annotation, is_kept},
+    manifest::{Manifest, ObjectId, annotation, is_kept},
     object,
     record::{Record, Status},
     values::{Names, SimpleValues},
 };
-use crate::{binding::MADE_BY_BIND, cluster::Cluster};
+use crate::{binding::MADE_BY_BIND, cluster::Cluster, mounts};
 
 const RELEASE_NAME_ANNOTATION: &str = "meta.helm.sh/release-name";
 const RELEASE_NAMESPACE_ANNOTATION: &str = "meta.helm.sh/release-namespace";
@@ -38,6 +38,10 @@ pub enum Installer {
 pub struct Installation<'a> {
     pub cluster: &'a Cluster,
     pub chart: Chart,
+    /// The name that `bind` gives the release.
+    pub release: String,
+    /// Whether it is the worker chart's release for a further borrower.
+    pub is_further: bool,
     pub installer: Installer,
     /// Oldest first. Empty for [`Installer::Other`], whose records are never changed.
     pub(super) history: Vec<Record>,
@@ -47,12 +51,29 @@ pub struct Installation<'a> {
 }
 
 impl<'a> Installation<'a> {
+    /// The computing chart's release, or the worker chart's first.
     pub async fn read(cluster: &'a Cluster, chart: Chart) -> anyhow::Result<Self> {
-        let secrets = cluster.list::<Secret>("", &format!("owner=helm,name={}", chart.name())).await?;
-        let witness = witness(cluster, chart).await?;
-        let installer = installer(&secrets, witness.as_ref());
-        let names = Names::of(chart, &Value::Null);
-        let mut installation = Self { cluster, chart, installer, history: Vec::new(), foreign: None, names };
+        Self::read_release(cluster, chart, None, witness(cluster, chart).await?).await
+    }
+
+    /// The release of the further borrower with this mount namespace.
+    pub async fn read_further(worker: &'a Cluster, namespace: &str) -> anyhow::Result<Self> {
+        let witness = worker.get::<PriorityClass>("", &format!("{PRIORITY_CLASS}-{namespace}")).await?;
+        Self::read_release(worker, Chart::Worker, Some(namespace), witness).await
+    }
+
+    async fn read_release(
+        cluster: &'a Cluster,
+        chart: Chart,
+        further: Option<&str>,
+        witness: Option<Object>,
+    ) -> anyhow::Result<Self> {
+        let release = further.unwrap_or(chart.name()).to_owned();
+        let secrets = cluster.list::<Secret>("", &format!("owner=helm,name={release}")).await?;
+        let (installer, is_further) = (installer(&secrets, witness.as_ref()), further.is_some());
+        let names = Names::of(chart, &json!({ "namespace": { "name": further } }));
+        let mut installation =
+            Self { cluster, chart, release, is_further, installer, history: Vec::new(), foreign: None, names };
         if installer == Installer::Other {
             installation.foreign = foreign_record(cluster, secrets, witness.as_ref()).await?;
         } else {
@@ -62,7 +83,7 @@ impl<'a> Installation<'a> {
         if let Some(record) = installation.deployed() {
             installation.names = Names::of(chart, &record.values());
         } else if (installer, chart) == (Installer::Other, Chart::Worker)
-            && let Some(names) = borrowers_account(cluster).await?
+            && let Some(names) = borrowers_account(cluster, further).await?
         {
             installation.names = names;
         }
@@ -114,7 +135,7 @@ impl<'a> Installation<'a> {
     pub(super) fn with_ownership(&self, object: &Value) -> Value {
         let (name, namespace) = match &self.foreign {
             Some(record) => (record.name.as_str(), record.namespace()),
-            None => (self.chart.name(), RELEASE_NAMESPACE),
+            None => (self.release.as_str(), RELEASE_NAMESPACE),
         };
         let mut object = object.clone();
         let metadata = &mut object["metadata"];
@@ -125,7 +146,7 @@ impl<'a> Installation<'a> {
     }
 
     pub(super) fn owns(&self, live: &Value) -> bool {
-        annotation(live, RELEASE_NAME_ANNOTATION) == self.chart.name()
+        annotation(live, RELEASE_NAME_ANNOTATION) == self.release
             && annotation(live, RELEASE_NAMESPACE_ANNOTATION) == RELEASE_NAMESPACE
     }
 
@@ -147,7 +168,8 @@ impl<'a> Installation<'a> {
     pub(super) async fn delete_objects(&self, should_stay: impl Fn(&ObjectId) -> bool) -> anyhow::Result<()> {
         let recorded = self.recorded_objects()?;
         // The defaults are what an installation without a release consists of.
-        let defaults = self.chart.render_defaults(&SimpleValues::default())?;
+        let defaults =
+            if self.is_further { Manifest::default() } else { self.chart.render_defaults(&SimpleValues::default())? };
         let (mut seen, mut outcome) = (Vec::new(), Ok(()));
         for candidate in recorded.iter().rev().chain(defaults.objects().rev()) {
             let id = ObjectId::of(candidate);
@@ -220,12 +242,15 @@ async fn foreign_record(
 }
 
 /// The names that a worker chart was rendered with, as its ClusterRoleBinding shows them.
-async fn borrowers_account(worker: &Cluster) -> anyhow::Result<Option<Names>> {
-    let bindings = worker.list::<ClusterRoleBinding>("", WORKER_CHART_SELECTOR).await?;
-    Ok(bindings.first().and_then(|binding| {
-        let field = |name: &str| Some(binding.data["subjects"][0][name].as_str()?.to_owned());
-        Some(Names { namespace: field("namespace")?, service_account: field("name")? })
-    }))
+async fn borrowers_account(worker: &Cluster, further: Option<&str>) -> anyhow::Result<Option<Names>> {
+    let account = match further {
+        Some(wanted) => mounts::accounts(worker).await?.into_iter().find(|(namespace, _)| namespace == wanted),
+        None => {
+            let classes = worker.list::<PriorityClass>("", WORKER_CHART_SELECTOR).await?;
+            mounts::first_account(worker, &classes.iter().filter_map(mounts::further_namespace).collect()).await?
+        }
+    };
+    Ok(account.map(|(namespace, service_account)| Names { namespace, service_account }))
 }
 
 fn installer(records: &[Object], witness: Option<&Object>) -> Installer {

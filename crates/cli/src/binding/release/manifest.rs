@@ -90,10 +90,14 @@ impl Manifest {
         Ok(())
     }
 
+    pub fn remove(&mut self, id: &ObjectId) {
+        self.documents.retain(|document| ObjectId::of(&document.object) != *id);
+    }
+
     /// Drops what a Kubernetes version is too old for, as the charts' own conditions do when Helm renders them.
     pub fn for_kubernetes(mut self, version: &str) -> Self {
         let since = |id: ObjectId| match id.kind.starts_with("ValidatingAdmission") {
-            true if id.name == "kubeocean-network" => NETWORK_SINCE,
+            true if id.name.starts_with("kubeocean-network") => NETWORK_SINCE,
             true => 30,
             false => 0,
         };

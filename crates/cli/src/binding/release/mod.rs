@@ -19,10 +19,9 @@ mod values;
 
 pub use chart::Chart;
 pub use installation::{Installation, Installer};
+pub use manifest::minor_version;
 pub use plan::Plan;
 pub use values::{Image, Names, Overrides, Wishes};
 
 /// Where the release records are kept. It is Helm's default, so `helm list` needs no `--namespace`.
 const RELEASE_NAMESPACE: &str = "default";
-/// Selects the worker chart's objects, whatever installed them.
-pub const WORKER_CHART_SELECTOR: &str = "app.kubernetes.io/name=kubeocean-worker";

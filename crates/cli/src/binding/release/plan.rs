@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
+use kubeocean_api::keys::annotation::SCHEMA_REVISION;
 use kubeocean_runtime::clock;
 use semver::Version;
 use serde_json::{Value, json};
@@ -15,10 +16,10 @@ use super::{
     helm::{self, HelmError},
     injectors,
     installation::{Installation, Installer, is_made_by_bind},
-    manifest::{Manifest, ObjectId, is_kept},
+    manifest::{Manifest, ObjectId, annotation, is_kept},
     object,
     record::{Record, Status},
-    values::{self, Image, Names, Overrides, SimpleValues, Wishes, quote_image_tags},
+    values::{self, Further, Image, Names, Overrides, SimpleValues, Wishes, quote_image_tags},
 };
 use crate::{
     dns_service::{self, DnsService},
@@ -107,7 +108,7 @@ impl<'a> Plan<'a> {
     pub async fn apply(&self, timeout: Duration) -> anyhow::Result<()> {
         let Some(record) = self.revision() else { return self.restore_anchor(timeout).await };
         let installation = &self.installation;
-        let (chart, server) = (installation.chart.name(), &installation.cluster.server);
+        let (chart, server) = (&installation.release, &installation.cluster.server);
         progress(&format!("Installing {chart} at {server}, as revision {} of its Helm release", record.revision));
         if matches!(self.action, Action::NewRevision(_)) {
             self.create_record(record).await?;
@@ -141,7 +142,7 @@ impl<'a> Plan<'a> {
                 ensure!(
                     rival.is_written_by_bind() && rival.is_equivalent(record)?,
                     "something else has just changed the release {}: run this again",
-                    self.installation.chart.name()
+                    self.installation.release
                 );
                 Ok(())
             }
@@ -181,7 +182,8 @@ async fn choose_action(
     overrides: &Overrides,
     wishes: &Wishes,
 ) -> anyhow::Result<Action> {
-    let (chart, current, image) = (installation.chart, installation.current(), wishes.image.as_ref());
+    let (chart, current) = (installation.chart, installation.current());
+    let image = wishes.image.as_ref().filter(|_| chart == Chart::Computing);
     if let Some(reason) = skip_reason(installation.installer, installation.live_revisions()) {
         // `--image` is accepted beside a chart that Helm installed, since every `bind` of a script may carry it.
         let asks_for_change = !overrides.is_empty() || image.is_some() && reason != SkipReason::InstalledByOther;
@@ -199,14 +201,24 @@ async fn choose_action(
     if let Some(detected) = wishes.dns_service.as_ref().filter(|_| !keeps_image) {
         values::set_dns_service(&mut values, detected);
     }
+    if let Some(borrower) = wishes.borrower.clone().filter(|_| installation.is_further) {
+        Further { namespace: installation.names().namespace, borrower }.set_in(&mut values);
+    }
     if !overrides.is_empty() {
         values = helm::merge_values(&values, overrides).await?;
     }
     if chart == Chart::Worker {
         consent::give_if_new(installation, &mut values).await?;
+        // The guard follows --image, unless this run's values name its image themselves.
+        let is_guards_image_given = values["guard"]["image"] != stored["guard"]["image"];
+        if let Some(image) =
+            wishes.image.as_ref().filter(|_| values["guard"]["enabled"] == true && !is_guards_image_given)
+        {
+            image.set_in(&mut values["guard"]);
+        }
     }
     quote_image_tags(&mut values);
-    if installation.installer != Installer::Nobody {
+    if installation.installer != Installer::Nobody || installation.is_further {
         let (old, new) = (installation.names().namespace, Names::of(chart, &values).namespace);
         ensure!(old == new, "namespace.name cannot change from {old} to {new} while it is installed: unbind first");
     }
@@ -230,7 +242,7 @@ async fn choose_action(
     check_existing_objects(installation, &mut manifest, &values).await?;
 
     let latest = installation.history.last();
-    let next = Record::new(chart, &values, &manifest, latest, clock::now())?;
+    let next = Record::new((chart, &installation.release), &values, &manifest, latest, clock::now())?;
     match installation.live_revisions().last() {
         Some(latest) if can_be_reapplied(latest) && latest.is_equivalent(&next)? => Ok(Action::Reapply(latest.clone())),
         _ => Ok(Action::NewRevision(next)),
@@ -269,11 +281,11 @@ fn image_is_stored(asked: Option<&Image>, stored: &Value) -> bool {
 }
 
 async fn installed_image(installation: &Installation<'_>) -> anyhow::Result<Option<Image>> {
-    if let Some(current) = installation.current() {
-        return Ok(manager_image(&current.manifest()?));
-    }
     if installation.chart != Chart::Computing {
         return Ok(None);
+    }
+    if let Some(current) = installation.current() {
+        return Ok(manager_image(&current.manifest()?));
     }
     let manager = installation.cluster.get::<Deployment>(&installation.names().namespace, "kubeocean-manager").await?;
     Ok(manager.and_then(|manager| Image::of_deployment(&manager.data)))
@@ -286,10 +298,10 @@ fn manager_image(manifest: &Manifest) -> Option<Image> {
 async fn render(installation: &Installation<'_>, values: &Value) -> anyhow::Result<Manifest> {
     let chart = installation.chart;
     let version = installation.cluster.client.apiserver_version().await.context("cannot read the cluster's version")?;
-    if let Some(simple) = SimpleValues::read(chart, values) {
+    if let Some(simple) = SimpleValues::read(chart, &installation.release, values) {
         return Ok(chart.render_defaults(&simple)?.for_kubernetes(&version.git_version));
     }
-    Ok(helm::render(chart, values, &version.git_version).await?)
+    Ok(helm::render(chart, &installation.release, values, &version.git_version).await?)
 }
 
 /// Refuses to overwrite what belongs to someone else, as Helm does. A default namespace that someone else made is
@@ -313,6 +325,12 @@ async fn check_existing_objects(
             continue;
         };
         if !live["metadata"]["deletionTimestamp"].is_null() {
+            continue;
+        }
+        // Another borrower's release may have brought a newer CRD.
+        let revision = |crd| annotation(crd, SCHEMA_REVISION).parse::<u32>().unwrap_or_default();
+        if revision(&live) > revision(object) {
+            manifest.remove(&id);
             continue;
         }
         let record = recorded.iter().rfind(|recorded| ObjectId::of(recorded) == id);

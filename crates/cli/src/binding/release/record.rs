@@ -73,7 +73,7 @@ pub struct Info {
 impl Record {
     /// The pending revision that follows `latest`.
     pub fn new(
-        chart: Chart,
+        (chart, release): (Chart, &str),
         values: &Value,
         manifest: &Manifest,
         latest: Option<&Self>,
@@ -89,7 +89,7 @@ impl Record {
         // With `apply_method`, Helm 4 goes on using server-side apply for this release.
         let other = [("namespace", RELEASE_NAMESPACE), ("apply_method", "ssa")];
         Ok(Self {
-            name: chart.name().to_owned(),
+            name: release.to_owned(),
             revision: latest.map_or(1, |latest| latest.revision.saturating_add(1)),
             info,
             chart: chart.to_record()?,

@@ -4,7 +4,7 @@ use std::{fmt, path::PathBuf, str::FromStr};
 
 use anyhow::{bail, ensure};
 use kubeocean_api::names::MOUNT_NAMESPACE;
-use kubeocean_translate::json;
+use kubeocean_translate::{json, names::is_object_name};
 use serde_json::{Value, json};
 
 use super::{
@@ -15,8 +15,8 @@ use crate::{dns_service::DnsService, input::File};
 
 /// A release record holds the values, and is a Secret, which can be no larger.
 const MAX_FILE_BYTES: usize = 1 << 20;
-/// The computing chart's images: the common one, then each component's own.
-const IMAGE_PATHS: [&str; 4] = ["/image", "/manager/image", "/syncer/image", "/proxier/image"];
+/// The charts' images: the common one, then each component's own.
+const IMAGE_PATHS: [&str; 5] = ["/image", "/manager/image", "/syncer/image", "/proxier/image", "/guard/image"];
 const DNS_SERVICE: &str = "dnsService";
 
 /// What the command line changes in one chart's values.
@@ -45,6 +45,33 @@ pub struct Wishes {
     pub image: Option<Image>,
     /// The one that was detected. It is set only if the values name none.
     pub dns_service: Option<DnsService>,
+    /// For the release of a further borrower, its binding's name.
+    pub borrower: Option<String>,
+}
+
+/// What sets the release of a further borrower apart. The release is named after the namespace.
+#[derive(Debug, PartialEq)]
+pub struct Further {
+    pub namespace: String,
+    pub borrower: String,
+}
+
+impl Further {
+    pub fn set_in(&self, values: &mut Value) {
+        values["namespace"]["name"] = self.namespace.as_str().into();
+        values["borrower"] = self.borrower.as_str().into();
+    }
+
+    /// The names are written into YAML, where one like `123` or `no` would need quotes.
+    fn as_only_values(values: &Value, release: &str) -> Option<Self> {
+        let (namespace, borrower) =
+            (values["namespace"]["name"].as_str()?.to_owned(), values["borrower"].as_str()?.to_owned());
+        let (further, mut alone) = (Self { namespace, borrower }, consent::values());
+        further.set_in(&mut alone);
+        let is_plain =
+            further.namespace == release && release.starts_with(MOUNT_NAMESPACE) && is_object_name(&further.borrower);
+        (alone == *values && is_plain).then_some(further)
+    }
 }
 
 /// The values that can be rendered without Helm.
@@ -52,23 +79,27 @@ pub struct Wishes {
 pub struct SimpleValues {
     pub image: Image,
     pub dns_service: DnsService,
-    /// Only for the worker chart, which has neither of the others.
+    /// These two are for the worker chart, which has neither of the others.
     pub has_consent: bool,
+    pub further: Option<Further>,
 }
 
 impl SimpleValues {
     /// `None` if the values set anything else.
-    pub fn read(chart: Chart, values: &Value) -> Option<Self> {
+    pub fn read(chart: Chart, release: &str, values: &Value) -> Option<Self> {
         let mut rest = values.as_object()?.clone();
         if chart == Chart::Worker {
-            let has_consent = consent::is_only_value(values);
+            if release != chart.name() {
+                return Some(Self { further: Some(Further::as_only_values(values, release)?), ..Self::default() });
+            }
+            let has_consent = *values == consent::values();
             return (has_consent || rest.is_empty()).then(|| Self { has_consent, ..Self::default() });
         }
         let dns_service = match rest.remove(DNS_SERVICE) {
             Some(service) => service.as_str()?.parse().ok()?,
             None => DnsService::default(),
         };
-        Some(Self { image: Image::as_only_value(&rest.into())?, dns_service, has_consent: false })
+        Some(Self { image: Image::as_only_value(&rest.into())?, dns_service, ..Self::default() })
     }
 }
 
@@ -248,10 +279,13 @@ mod tests {
         ] {
             set_dns_service(&mut values, &detected.parse().unwrap());
             assert_eq!(values, expected);
-            assert_eq!(SimpleValues::read(Chart::Computing, &values).unwrap().dns_service, dns_service(&values));
+            assert_eq!(
+                SimpleValues::read(Chart::Computing, "kubeocean", &values).unwrap().dns_service,
+                dns_service(&values)
+            );
         }
-        assert_eq!(SimpleValues::read(Chart::Computing, &json!({ "dnsService": "a" })), None);
-        assert_eq!(SimpleValues::read(Chart::Worker, &json!({ "dnsService": "a/b" })), None);
+        assert_eq!(SimpleValues::read(Chart::Computing, "kubeocean", &json!({ "dnsService": "a" })), None);
+        assert_eq!(SimpleValues::read(Chart::Worker, "kubeocean-worker", &json!({ "dnsService": "a/b" })), None);
     }
 
     #[test]

@@ -68,18 +68,14 @@ impl Controller for EvictionController<'_> {
         let physical = running.max_by_key(|physical| pod.as_ref().is_some_and(|pod| pod.id == physical.of));
         let node = physical.as_ref().map(|physical| NodeName::new(&physical.node));
         let lending = node.as_ref().map(|node| view.inputs(node));
-        let over_lease_since = node.and_then(|node| view.over_lease_since(&node));
+        let over_lease = lending.as_ref().filter(|inputs| inputs.countdown.over_lease_since.is_some());
         EvictionSnapshot {
             now,
             pod: pod.map(|pod| pod.unpack()),
             are_virtual_pods_current: view.virtual_pods.cache.health().is_current(),
             physical: physical.map(|physical| physical.unpack()),
-            neighbours: over_lease_since
-                .and(lending.as_ref())
-                .map(|inputs| view.leased_pods(inputs))
-                .unwrap_or_default(),
+            neighbours: over_lease.map(|inputs| view.leased_pods(inputs)).unwrap_or_default(),
             begun: self.evictions.get(key),
-            over_lease_since,
             lending,
         }
     }

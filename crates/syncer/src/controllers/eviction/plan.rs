@@ -8,13 +8,10 @@ use kubeocean_translate::pod::{
 use serde_json::Value;
 
 use crate::model::{
-    keys::PodKey,
     lending::{Deletion, LeasedPod, LendingInputs},
     node_state::Eviction,
-    over_lease::OverLease,
 };
 
-const OVER_LEASE: &str = "the node's lease has fallen below what its pods request";
 /// How long the reason of an eviction outlasts its cause, in case a delete whose answer was lost shows up in the watch.
 const DOUBT: SignedDuration = SignedDuration::from_secs(90);
 
@@ -26,7 +23,6 @@ pub struct EvictionSnapshot {
     pub physical: Option<PhysicalPod>,
     /// Of that physical pod's node.
     pub lending: Option<LendingInputs>,
-    pub over_lease_since: Option<Timestamp>,
     /// All leased pods of the node, while it is over its lease.
     pub neighbours: Vec<LeasedPod>,
     pub begun: Option<Eviction>,
@@ -100,14 +96,13 @@ fn due_reason(snapshot: &EvictionSnapshot) -> Option<&'static str> {
     let (now, lending, physical) = (snapshot.now, snapshot.lending.as_ref()?, snapshot.physical.as_ref()?);
     let decision = lending.decide(now);
     if decision.state.is_evicting() {
-        return decision.state.why_closed();
+        return decision.why_evicting();
     }
     if !lending.is_current {
         return None;
     }
-    let lease = lending.lease(&decision)?;
-    let over = OverLease::find(lending, &decision, &lease, &snapshot.neighbours, snapshot.over_lease_since, now)?;
-    (over.due <= now && over.victims.contains(&PodKey::of(&physical.of))).then_some(OVER_LEASE)
+    let excess = lending.excess(&lending.share(&decision)?, &snapshot.neighbours, now)?;
+    (excess.due <= now && excess.victims.contains(&physical.of.key())).then(|| excess.why())
 }
 
 #[cfg(test)]
@@ -127,14 +122,17 @@ mod tests {
 
     fn shrink(it: &mut EvictionSnapshot) -> &mut EvictionSnapshot {
         let limits = json!({ "evictOverLease": true, "resourceLimits": [{ "resource": "cpu", "quantity": "500m" }] });
-        (it.lending, it.over_lease_since) = (Some(fixtures::lending(limits)), Some(it.now));
+        it.lending.insert(fixtures::lending(limits)).countdown.over_lease_since = Some(it.now);
         it.neighbours = vec![fixtures::leased(it.pod.clone().unwrap(), json!({}))];
         it
     }
 
     fn begun(it: &mut EvictionSnapshot, seconds_ago: i64) -> &mut EvictionSnapshot {
-        it.begun =
-            Some(Eviction { pod_uid: "pod-uid".to_owned(), why: OVER_LEASE, decided: fixtures::ago(seconds_ago) });
+        it.begun = Some(Eviction {
+            pod_uid: "pod-uid".to_owned(),
+            why: "over the lease",
+            decided: fixtures::ago(seconds_ago),
+        });
         it
     }
 
@@ -174,7 +172,6 @@ mod tests {
                 pod: Some(pod),
                 are_virtual_pods_current: true,
                 lending: Some(fixtures::lending(json!({}))),
-                over_lease_since: None,
                 neighbours: Vec::new(),
                 begun: None,
             };

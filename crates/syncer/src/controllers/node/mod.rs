@@ -78,7 +78,7 @@ impl<'a> NodeController<'a> {
     fn quota_effect(&self, node: &NodeName) -> QuotaEffect {
         if !self.rules.quotas.is_settled.get() {
             QuotaEffect::Unknown
-        } else if self.rules.covering(self.lending.settings.get().spec.priority_class()).is_empty() {
+        } else if self.rules.covering(&self.lending.priority_class()).is_empty() {
             QuotaEffect::None
         } else {
             self.quota_shares.get(node).map_or(QuotaEffect::Unknown, QuotaEffect::Share)
@@ -195,7 +195,6 @@ impl Controller for NodeController<'_> {
             },
             virtual_pods: vnode.as_ref().map(|vnode| view.virtual_pods.on(vnode)).unwrap_or_default(),
             reserved: self.reservations.find(node).into_iter().map(|(pod, _)| pod).collect(),
-            over_lease_since: view.over_lease_since(node),
             placement_failure: self.placement_failures.get(node),
             quota: self.quota_effect(node),
             deleted_vnode: view.deleted_vnodes.get(node),

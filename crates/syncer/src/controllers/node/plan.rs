@@ -7,7 +7,11 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use kubeocean_api::keys::taint;
-use kubeocean_leasing::{LendingDecision, Resources, state::LendingState};
+use kubeocean_leasing::{
+    LendingDecision, Resources,
+    share::{Countdown, Excess, Share},
+    state::LendingState,
+};
 use kubeocean_translate::{
     node::{Lending, Mirror, PLACEMENT_BACKOFF, Vnode},
     pod::{PackedVirtual, Phase, PodId, lifecycle},
@@ -17,10 +21,9 @@ use serde_json::Value;
 use crate::model::{
     health::WorkerHealth,
     keys::PodKey,
-    lending::{LeasedPod, LendingInputs},
+    lending::{LeasedPod, LendingInputs, departures},
     mirrored::{WAITING_FOR_FINALIZER, held_by},
     node_state::NodeState,
-    over_lease::OverLease,
     quota::QuotaEffect,
 };
 
@@ -43,7 +46,6 @@ pub struct NodeSnapshot {
     pub virtual_pods: Vec<Arc<PackedVirtual>>,
     /// The pods that hold a reservation on the node.
     pub reserved: Vec<PodKey>,
-    pub over_lease_since: Option<Timestamp>,
     pub placement_failure: Option<Timestamp>,
     pub quota: QuotaEffect,
     /// The addresses of the ready proxiers, sorted.
@@ -98,9 +100,9 @@ pub struct NodePlan {
 /// What follows from the policy, once the worker is known.
 struct Decided<'a> {
     decision: LendingDecision<'a>,
-    lease: Option<Resources>,
-    over_lease: Option<OverLease>,
-    over_lease_since: Option<Timestamp>,
+    share: Option<Share>,
+    excess: Option<Excess>,
+    countdown: Countdown,
 }
 
 pub fn plan_node(snapshot: &NodeSnapshot) -> NodePlan {
@@ -119,8 +121,7 @@ pub fn plan_node(snapshot: &NodeSnapshot) -> NodePlan {
         LendingState::OutOfWindows { since, evicting: true } if !current.has_evicting_taint() => {
             let patches = Some(finished_pods_patches(snapshot)).filter(|patches| !patches.is_empty())?;
             let closed = showing(current, Some(LendingState::OutOfWindows { since, evicting: false }));
-            let period = decided.as_ref()?.decision.terms()?.reclaim_after.unwrap_or_default();
-            let is_last_try = now.duration_since(since) > period.saturating_add(TOLERATION_PATIENCE);
+            let is_last_try = now.duration_since(decided.as_ref()?.decision.reclaim?) > TOLERATION_PATIENCE;
             Some(KeepFinished { closed: Box::new(closed), patches, is_last_try })
         }
         _ => None,
@@ -140,7 +141,8 @@ pub fn plan_node(snapshot: &NodeSnapshot) -> NodePlan {
             now: *now,
         },
     };
-    let is_lent = matches!(state, Some(LendingState::Open | LendingState::Ending | LendingState::OutOfWindows { .. }));
+    let is_lent = matches!(state, Some(LendingState::Open | LendingState::Ending | LendingState::OutOfWindows { .. }))
+        && decided.as_ref().is_some_and(|decided| decided.decision.terms().is_some());
     let can_create = lending.node.is_some()
         && lending.worker == WorkerHealth::Healthy
         && lending.settings.has_finalizer
@@ -189,16 +191,19 @@ pub fn plan_node(snapshot: &NodeSnapshot) -> NodePlan {
 }
 
 fn decide(snapshot: &NodeSnapshot) -> Decided<'_> {
-    let NodeSnapshot { now, lending, leased, over_lease_since, .. } = snapshot;
+    let NodeSnapshot { now, lending, leased, .. } = snapshot;
     let decision = lending.decide(*now);
-    let lease = lending.lease(&decision);
+    let share = lending.share(&decision);
     // A lease from old or half-listed caches neither starts nor ends a countdown.
     if !lending.is_current || !snapshot.are_virtual_pods_synced {
-        return Decided { decision, lease, over_lease: None, over_lease_since: *over_lease_since };
+        return Decided { decision, share, excess: None, countdown: lending.countdown };
     }
-    let over_lease =
-        lease.as_ref().and_then(|lease| OverLease::find(lending, &decision, lease, leased, *over_lease_since, *now));
-    Decided { decision, lease, over_lease_since: over_lease.as_ref().map(|over| over.since), over_lease }
+    let excess = share.as_ref().and_then(|share| lending.excess(share, leased, *now));
+    let countdown = Countdown {
+        over_lease_since: excess.as_ref().and_then(|excess| excess.since),
+        drops_at: share.as_ref().and_then(|share| share.drops_at),
+    };
+    Decided { decision, share, excess, countdown }
 }
 
 /// Whether a physical pod is there or about to be, or a virtual pod still waits to hear how its own ended.
@@ -234,7 +239,7 @@ fn mirror(
     let (inputs, settings) = (&snapshot.lending, &snapshot.lending.settings);
     // During a list the owner's pods may be counted twice, so a vnode keeps the lease that it shows.
     let shows_lease = inputs.is_current || vnode.lease().is_zero();
-    let lease = decided.and_then(|(decided, _)| decided.lease.as_ref()).filter(|_| shows_lease);
+    let lease = decided.and_then(|(decided, _)| Some(&decided.share.as_ref()?.lease)).filter(|_| shows_lease);
     let offer = lease.and_then(|lease| match &snapshot.quota {
         QuotaEffect::Unknown => None,
         QuotaEffect::None => Some((lease.clone(), &[][..])),
@@ -246,7 +251,7 @@ fn mirror(
         lease: offer.as_ref().map(|(offer, _)| offer),
         default_taint: !settings.spec.disable_node_default_taint,
         placement_failed,
-        over_lease_since: decided.over_lease_since,
+        over_lease_since: decided.countdown.over_lease_since,
     });
     let mirror = Mirror {
         binding: &settings.identity.binding_name,
@@ -258,6 +263,9 @@ fn mirror(
         now: snapshot.now,
     };
     let mut next = vnode.mirroring_for(&settings.spec, mirror).with_degraded_taint(snapshot.is_degraded);
+    if let Some((decided, _)) = decided {
+        next = next.with_outlook(&decided.decision, decided.countdown.drops_at, snapshot.now);
+    }
     if let Some((_, quotas)) = offer {
         next = next.limited_by(quotas);
     }
@@ -268,35 +276,41 @@ fn mirror(
 }
 
 fn node_state(snapshot: &NodeSnapshot, decided: &Decided) -> NodeState {
-    let Decided { decision, over_lease, .. } = decided;
+    let (Decided { decision, excess, .. }, now) = (decided, snapshot.now);
     let is_open = decision.why_closed().is_none();
     let key = |leased: &LeasedPod| PodKey::of(&leased.physical.of);
-    let mut outdated: Vec<_> = snapshot.leased.iter().filter(|leased| is_outdated(leased, decision)).map(key).collect();
-    if !is_open {
-        outdated.extend(snapshot.reserved.iter().cloned());
-    }
-    let mut evict = match over_lease {
-        _ if decision.state.is_evicting() => {
-            snapshot.leased.iter().filter(|leased| !leased.physical.is_finished()).map(key).collect()
-        }
-        Some(over) if over.due <= snapshot.now => over.victims.clone(),
-        _ => Vec::new(),
-    };
-    outdated.sort();
-    evict.sort();
-    NodeState {
+    let victims = || excess.iter().flat_map(|excess| &excess.victims).map(PodKey::new).collect::<Vec<_>>();
+    let mut state = NodeState {
         lending: decision.state,
         notice: decision.notice,
         hard_deadline: decision.hard_deadline,
-        over_lease_since: decided.over_lease_since,
-        lent: if is_open { decided.lease.clone() } else { None },
-        outdated,
-        evict,
+        reclaim: decision.reclaim,
+        countdown: decided.countdown,
+        excess_notice: excess.as_ref().and_then(|excess| excess.notice(now)).map(|time| (time, victims())),
+        departures: departures(decision, excess.as_ref(), &snapshot.leased, now),
+        lent: decided.share.as_ref().filter(|_| is_open).map(|share| share.lease.clone()),
+        outdated: if is_open { Vec::new() } else { snapshot.reserved.clone() },
+        evict: match excess {
+            _ if decision.state.is_evicting() => {
+                snapshot.leased.iter().filter(|leased| !leased.physical.is_finished()).map(key).collect()
+            }
+            Some(excess) if excess.due <= now => victims(),
+            _ => Vec::new(),
+        },
+    };
+    for leased in &snapshot.leased {
+        let own = state.excess_notice.as_ref().and_then(|_| state.excess_notice_of(&key(leased)));
+        if is_outdated(leased, decision, decision.notice.into_iter().chain(own).min()) {
+            state.outdated.push(key(leased));
+        }
     }
+    state.outdated.sort();
+    state.evict.sort();
+    state
 }
 
 /// Whether the pod controller has something to do about the node's lending state, notice or deadline.
-fn is_outdated(LeasedPod { physical, pod }: &LeasedPod, decision: &LendingDecision) -> bool {
+fn is_outdated(LeasedPod { physical, pod }: &LeasedPod, decision: &LendingDecision, notice: Option<Timestamp>) -> bool {
     if physical.deletion_grace.is_some() {
         return false;
     }
@@ -307,14 +321,16 @@ fn is_outdated(LeasedPod { physical, pod }: &LeasedPod, decision: &LendingDecisi
     let ends_late = decision.hard_deadline.is_some_and(|deadline| physical.ends_at.is_none_or(|end| deadline < end));
     // A closed vnode stops the pods that the worker has yet to place.
     let may_be_unplaced = decision.state != LendingState::Open && physical.phase != Phase::Running;
-    let has_old_notice = pod.as_ref().is_some_and(|pod| pod.notice != decision.notice);
+    let has_old_notice = pod.as_ref().is_some_and(|pod| pod.notice != notice);
     !decision.state.is_evicting() && (ends_late || may_be_unplaced || has_old_notice)
 }
 
-fn timers(decided: &Decided, now: Timestamp) -> [Option<Timestamp>; 3] {
-    let next_hour = decided.decision.terms().and_then(|terms| terms.schedule.hours_left(now).1);
-    let eviction = decided.over_lease.as_ref().map(|over| over.due).filter(|due| *due > now);
-    [decided.decision.changes_at, next_hour, eviction]
+fn timers(decided: &Decided, now: Timestamp) -> [Option<Timestamp>; 5] {
+    let Decided { decision, share, excess, .. } = decided;
+    let next_hour = decision.schedule().and_then(|schedule| schedule.hours_left(now).1);
+    let [eviction, notice] = [excess.as_ref().map(|it| it.due), excess.as_ref().and_then(|it| it.notice_begins)]
+        .map(|time| time.filter(|time| *time > now));
+    [decision.changes_at, next_hour, share.as_ref().and_then(|share| share.changes_at), eviction, notice]
 }
 
 fn reason(snapshot: &NodeSnapshot, decided: Option<&Decided>) -> &'static str {

@@ -203,6 +203,7 @@ impl Controller for PodController<'_> {
             token_secrets: copies.tokens_of(key),
             are_secrets_synced: copies.secrets.cache.is_synced(),
             eviction: self.evictions.get(key),
+            excess_notice: node.as_ref().and_then(|(_, node)| view.node_states.get(node)?.excess_notice_of(key)),
             history,
             node,
             physical,

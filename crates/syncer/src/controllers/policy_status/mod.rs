@@ -12,7 +12,6 @@ use crate::{
     model::{
         health::WorkerHealth,
         keys::{NodeName, Singleton},
-        objects::owners_use,
     },
     state::{Stores, binding::SettingsStore, worker::LendingCaches},
 };
@@ -52,14 +51,17 @@ impl Controller for PolicyStatusController<'_> {
 
     fn observe(&self, _: &Singleton, now: Timestamp) -> PolicySnapshot {
         let nodes = self.worker.nodes.all().into_iter().map(|node| {
-            let used = owners_use(&self.worker.pods.on(&NodeName::new(&node.name)));
-            (node, used)
+            let pods = self.worker.pods.on(&NodeName::new(&node.name));
+            (node.name.clone(), (node, pods))
         });
         PolicySnapshot {
             now,
             settings: self.settings.get(),
             anchor: self.worker.anchor.only().map(|stored| stored.anchor.clone()),
+            release: self.worker.release(),
             policies: self.worker.policies.all(),
+            pauses: self.worker.pauses.cache.all(),
+            follows_pauses: self.worker.pauses.cache.is_synced(),
             nodes: nodes.collect(),
             is_current: self.worker_health.get() == WorkerHealth::Healthy && self.worker.is_current(),
         }

@@ -62,7 +62,7 @@ impl Controller for QuotaController<'_> {
     }
 
     fn observe(&self, _: &Singleton, now: Timestamp) -> Option<QuotaSnapshot> {
-        let quotas = self.rules.covering(self.lending.settings.get().spec.priority_class());
+        let quotas = self.rules.covering(&self.lending.priority_class());
         let nodes = if quotas.is_empty() { Vec::new() } else { self.lending.worker.nodes.all() };
         let nodes = nodes.iter().map(|node| self.lent_node(NodeName::new(&node.name), now));
         self.lending.is_current().then(|| QuotaSnapshot { quotas, nodes: nodes.collect() })

@@ -55,7 +55,10 @@ impl World {
         computing.create("endpointslices", dns_slice());
 
         let claim = json!({ "kubeocean.io/binding-name": BINDING, "kubeocean.io/binding-uid": binding.uid() });
-        worker.create("configmaps", object(ANCHOR, json!({ "metadata": { "annotations": claim } })));
+        worker.create(
+            "configmaps",
+            object(ANCHOR, json!({ "metadata": { "annotations": claim }, "data": { "calendar": "true" } })),
+        );
         for (name, address) in [("kubeocean-api", "10.96.0.2"), ("kubeocean-dns", "10.96.0.3")] {
             worker.create("services", object(&format!("{MOUNT}/{name}"), json!({ "spec": { "clusterIP": address } })));
         }
@@ -251,6 +254,15 @@ impl World {
     pub fn states_of(&self, name: &str) -> Vec<Value> {
         let changes = self.computing.history("pods").into_iter().filter(|change| change.key == key(name));
         changes.filter_map(|change| change.new.as_deref().cloned()).collect()
+    }
+
+    /// When the deletion of a pod's physical pod began.
+    pub fn stopped_at(&self, name: &str) -> Option<Timestamp> {
+        let is_its = |pod: &Value| annotation(pod, "virtual-pod-name") == name && is_deleting(pod);
+        let changes = self.worker.history("pods");
+        let first = changes.iter().filter_map(|change| change.new.as_deref()).find(|pod| is_its(pod))?;
+        let grace = first["metadata"]["deletionGracePeriodSeconds"].as_i64()?;
+        Some(first["metadata"]["deletionTimestamp"].time() - jiff::SignedDuration::from_secs(grace))
     }
 
     /// How many physical pods have been created for a virtual pod.

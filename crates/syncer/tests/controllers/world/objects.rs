@@ -4,6 +4,7 @@ use crate::prelude::*;
 
 pub const BINDINGS: &str = "clusterbindings";
 pub const POLICIES: &str = "resourceleasingpolicies";
+pub const PAUSES: &str = "leasepauses";
 
 pub const BINDING: &str = "example";
 pub const POLICY: &str = "example-policy";

@@ -19,7 +19,6 @@ fn settled() -> NodeSnapshot {
         leased: Vec::new(),
         virtual_pods: Vec::new(),
         reserved: Vec::new(),
-        over_lease_since: None,
         placement_failure: None,
         quota: QuotaEffect::None,
         proxiers: Vec::new(),
@@ -48,7 +47,7 @@ fn shrink(it: &mut NodeSnapshot, since: Option<i64>) -> &mut NodeSnapshot {
     let limits = [json!({ "resource": "cpu", "quantity": "500m" })];
     it.lending =
         lending(json!({ "evictOverLease": true, "gracefulReclaimPeriodSeconds": 30, "resourceLimits": limits }));
-    it.over_lease_since = since.map(fixtures::ago);
+    it.lending.countdown.over_lease_since = since.map(fixtures::ago);
     occupy(it)
 }
 

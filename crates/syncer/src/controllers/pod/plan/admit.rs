@@ -130,7 +130,7 @@ fn admit<'a>(
         plan.wait = Some(WaitReason::Node(node.clone()));
         return Err(wait("VnodeClosed", format!("Waiting for the vnode to open: {why}")));
     }
-    let (Some(anchor), Some(terms), Some(lease)) = (&lending.anchor, decision.terms(), lending.lease(&decision)) else {
+    let (Some(anchor), Some(terms), Some(share)) = (&lending.anchor, decision.terms(), lending.share(&decision)) else {
         return Err(AdmissionOutcome::Pause);
     };
     let selector = settings.namespace_selector.as_ref();
@@ -151,7 +151,16 @@ fn admit<'a>(
         .map_err(|refusal| wait("Unsupported", refusal))?;
 
     let requests = room.admission.requests_of(pod);
-    match admission::fit(&requests, &lease, &room.occupancy_without(&pod.id)) {
+    let (lease, occupancy) = (&share.lease, room.occupancy_without(&pod.id));
+    match admission::fit(&requests, lease, &occupancy) {
+        // The worker would not place it yet, and leased pods preempt nothing.
+        Fit::Now if admission::fit(&requests, &share.room, &occupancy) != Fit::Now => {
+            plan.wait = Some(WaitReason::Node(node.clone()));
+            return Err(wait(
+                "WaitingForLease",
+                "Waiting for the pods of a borrower with a younger policy to leave the node",
+            ));
+        }
         Fit::Now => {
             plan.reservation = Some(Arc::new(Reservation { pod: pod.id.clone(), node: node.clone(), requests }))
         }
@@ -161,7 +170,7 @@ fn admit<'a>(
         }
         // The scheduler would send a rejected pod's replacement here too, since by its own sums there is room.
         Fit::No { reason, .. }
-            if admission::fit(&pod.requests(), &lease, &room.scheduled_without(&pod.id)) == Fit::Now =>
+            if admission::fit(&pod.requests(), lease, &room.scheduled_without(&pod.id)) == Fit::Now =>
         {
             plan.wait = Some(WaitReason::Node(node.clone()));
             plan.requeue_by(room.admission.forecast.as_ref().map(|forecast| forecast.expires));
@@ -174,7 +183,7 @@ fn admit<'a>(
     }
     let placement = Placement {
         node: node.as_ref(),
-        priority_class: settings.spec.priority_class(),
+        priority_class: lending.priority_class(),
         direct: settings.spec.direct_scheduling,
         max_grace: terms.max_grace_seconds,
         now: snapshot.now,

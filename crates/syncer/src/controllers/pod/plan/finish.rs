@@ -32,7 +32,7 @@ pub fn stop(
     decision: &LendingDecision,
     plan: &mut PodPlan,
 ) {
-    let reason = match decision.state.why_closed() {
+    let reason = match decision.state.why_closed().and(decision.why_closed()) {
         _ if pod.deletion_grace.is_some() => "the virtual pod was deleted",
         Some(why) if physical.is_finished() || !pod.is_finished() => why,
         _ => "the virtual pod has finished",

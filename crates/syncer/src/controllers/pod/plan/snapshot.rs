@@ -48,6 +48,8 @@ pub struct PodSnapshot {
     pub token_secrets: Vec<Arc<MirroredObject>>,
     pub are_secrets_synced: bool,
     pub eviction: Option<Eviction>,
+    /// When the pod goes because it will no longer fit, once it has notice of that.
+    pub excess_notice: Option<Timestamp>,
     pub history: History,
 }
 
@@ -91,7 +93,6 @@ impl PodSnapshot {
         if let Some(begun) = self.eviction.as_ref().filter(|begun| begun.pod_uid == pod.id.uid) {
             return Some(begun.why);
         }
-        let state = self.node.as_ref()?.0.decide(self.now).state;
-        if state.is_evicting() { state.why_closed() } else { None }
+        self.node.as_ref()?.0.decide(self.now).why_evicting()
     }
 }

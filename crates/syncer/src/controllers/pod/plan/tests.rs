@@ -48,6 +48,7 @@ fn new_pod() -> PodSnapshot {
         token_secrets: Vec::new(),
         are_secrets_synced: true,
         eviction: None,
+        excess_notice: None,
         history: History::default(),
     }
 }

@@ -71,11 +71,12 @@ pub fn keep_in_step(
         let seconds = snapshot.now.duration_since(pod.bound_at()).as_secs_f64();
         afterwards.push(PodAction::Count(Count::Started { seconds }));
     }
-    let notice = if is_live { decision.notice } else { pod.notice() };
+    let notice = if is_live { decision.notice.into_iter().chain(snapshot.excess_notice).min() } else { pod.notice() };
     if let Some(time) = notice
         && notice != pod.notice()
     {
-        afterwards.push(warn(&pod.id, "ReclaimNotice", format!("The owner reclaims the node at {time}")));
+        let what = if notice == decision.notice { "the node" } else { "the pod's part of the node" };
+        afterwards.push(warn(&pod.id, "ReclaimNotice", format!("The owner reclaims {what} at {time}")));
     }
     let reason = format!("the physical pod is {}", json::text(&physical.status["phase"]));
     plan.run(set_status(pod, status.with_notice(notice), &reason, afterwards));

@@ -10,7 +10,20 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema, transform::tran
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::calendar::{Blackout, TimeWindow};
 use crate::selector::NodeSelector;
+
+mod calendar;
+
+/// What a syncer declares in [`PolicyStatus::features`].
+pub mod feature {
+    /// It reads `dates`, `blackouts`, a window's `resourceLimits`, `pausedUntil` and `suspend`.
+    pub const CALENDAR: &str = "Calendar";
+    /// It follows the worker's LeasePauses.
+    pub const PAUSES: &str = "Pauses";
+    /// It leaves other borrowers their shares.
+    pub const SHARING: &str = "Sharing";
+}
 
 /// Which nodes to lend, when, and how much of each.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,10 +67,25 @@ pub struct PolicySpec {
 
     /// When new pods may start: during any of these windows. None means always.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 256))]
+    #[schemars(length(max = 256), extend("x-kubernetes-validations" = [calendar::few_dates()]))]
     pub time_windows: Vec<TimeWindow>,
 
-    /// The IANA time zone of the windows, such as `Europe/Berlin`. Default: `UTC`.
+    /// When nothing is lent, whatever the windows say.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), extend("x-kubernetes-validations" = [calendar::few_dates()]))]
+    pub blackouts: Vec<Blackout>,
+
+    /// Closes the vnodes and evicts their pods, until a time such as "2027-01-05T15:00:00Z". Without an offset it is in
+    /// the policy's time zone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), extend("x-kubernetes-validations" = calendar::moment_rules()))]
+    pub paused_until: Option<String>,
+
+    /// Closes the vnodes and evicts their pods, for as long as it is true.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub suspend: bool,
+
+    /// The IANA time zone of all times and dates, such as `Europe/Berlin`. Default: `UTC`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub time_zone: Option<String>,
@@ -67,12 +95,13 @@ pub struct PolicySpec {
     #[schemars(length(max = 256))]
     pub resource_limits: Vec<ResourceLimit>,
 
-    /// Evicts leased pods outside the windows. Without it they run until they finish or are preempted.
+    /// Evicts leased pods outside the windows, and those that no longer fit when a window's limits drop. Without it they
+    /// run until they finish or are preempted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub force_reclaim: bool,
 
-    /// How long pods keep running after a window ends with `forceReclaim`, or after the lease has shrunk with
-    /// `evictOverLease`. Default: 0.
+    /// How long pods keep running after a window ends with `forceReclaim`, after a pause begins, or after the lease has
+    /// shrunk with `evictOverLease` or for an older borrower. Default: 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub graceful_reclaim_period_seconds: Option<i32>,
@@ -113,6 +142,12 @@ impl JsonSchema for ResourceLeasingPolicy {
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         let mut spec = generator.subschema_for::<PolicySpec>();
         keep_unknown_fields(&mut spec);
+        // The API server adds up what the rule of each name could cost in each window, and refuses the CRD beyond a limit.
+        if let Some(name) =
+            spec.pointer_mut("/properties/timeWindows/items/properties/resourceLimits/items/properties/resource")
+        {
+            name["maxLength"] = 128.into();
+        }
         json_schema!({
             "description": "Lends spare capacity of this cluster's nodes to a computing cluster.",
             "type": "object",
@@ -135,31 +170,6 @@ pub enum Scope {
     #[default]
     Cluster,
     Node,
-}
-
-/// The minutes from start to end, both included, on the listed days. Each minute counts for its own weekday:
-/// Friday 18:00 to 08:00 is Friday's morning and Friday's evening.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("x-kubernetes-validations" = [start_differs_from_end()]))]
-pub struct TimeWindow {
-    /// The first minute, such as "18:00". Default: "00:00".
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 16), extend("x-kubernetes-validations" = [text_rule(
-        r"^\s*(([01]?[0-9]|2[0-3]):[0-5][0-9](:00)?)?\s*$",
-        "is not a time from 00:00 to 23:59",
-    )]))]
-    pub start: Option<String>,
-    /// The last minute, such as "08:00". It may be earlier than the start. Default: "23:59".
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 16), extend("x-kubernetes-validations" = [text_rule(
-        r"^\s*(([01]?[0-9]|2[0-3]):[0-5][0-9](:00|:59)?|24:00(:00)?)?\s*$",
-        "is not a time from 00:00 to 24:00",
-    )]))]
-    pub end: Option<String>,
-    /// English weekdays, such as `Monday` or `mon`. None means every day.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 14), with = "Vec<Day>")]
-    pub days: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -202,23 +212,6 @@ impl JsonSchema for Amount {
     }
 }
 
-/// The schema of one entry of `days`.
-struct Day;
-
-impl JsonSchema for Day {
-    fn schema_name() -> Cow<'static, str> {
-        "Day".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let weekday = text_rule(
-            r"^\s*(?i:mon(day)?|tue(s|sday)?|wed(s|nesday)?|thu(r|rs|rsday)?|fri(day)?|sat(urday)?|sun(day)?)\s*$",
-            "is not a weekday: list each day by its English name",
-        );
-        json_schema!({ "type": "string", "maxLength": 32, "x-kubernetes-validations": [weekday] })
-    }
-}
-
 /// A CEL rule that matches a pattern. The schema's `pattern` would show users the expression instead of what to type.
 fn text_rule(pattern: &str, complaint: &str) -> Value {
     json!({
@@ -227,24 +220,11 @@ fn text_rule(pattern: &str, complaint: &str) -> Value {
     })
 }
 
-fn start_differs_from_end() -> Value {
-    // A clock time without its leading zero and its seconds, so that 8:00 equals 08:00:00.
-    let minute = |field: &str, default: &str| {
-        format!(
-            "(has(self.{field}) && self.{field}.trim() != '' ? self.{field}.find('[1-9][0-9]:[0-9]{{2}}|[0-9]:[0-9]{{2}}') : '{default}')"
-        )
-    };
-    json!({
-        "rule": format!("{} != {}", minute("start", "0:00"), minute("end", "23:59")),
-        "message": "start equals end, which could mean one minute or all day: for all day, leave both out",
-    })
-}
-
 /// What the syncer of the named binding last saw. Empty until that binding exists.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PolicyStatus {
-    /// `Active` inside the windows, `Inactive` outside them or when an older policy wins, `Failed` when the policy
+    /// `Active` inside the windows, `Inactive` outside them, in a pause or when an older policy wins, `Failed` when the policy
     /// cannot be read, and `Pending` when no binding serves it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<PolicyPhase>,
@@ -263,6 +243,12 @@ pub struct PolicyStatus {
     /// The leases of those nodes, added up.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub lent_resources: BTreeMap<String, String>,
+    /// The mount namespace of the borrower that the policy serves. Other borrowers tell its pods from the owner's by it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mount_namespace: Option<String>,
+    /// What that borrower's syncer can do: `Calendar`, `Pauses` and `Sharing`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<String>,
     /// `Valid` and `Active`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]

@@ -1,0 +1,60 @@
+//! GuardState, which a worker's guard keeps for its admission policy, and for its own next start.
+//!
+//! It is no ConfigMap, because an API server that has used one as a parameter caches all of them, and stops following them for
+//! good once the last such policy is unbound (Kubernetes issue 130887).
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Where and when one borrower may create pods.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "kubeocean.io",
+    version = "v1alpha1",
+    kind = "GuardState",
+    doc = "What the guard allows in the mount namespace of the same name. Only the guard writes it.",
+    printcolumn(name = "Valid until", type_ = "string", json_path = ".spec.validUntil")
+)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GuardSpec {
+    /// No pod is admitted after this time. The guard keeps putting it off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub valid_until: Option<Time>,
+    /// The nodes that are lent or have leased pods, by name.
+    #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+    pub nodes: BTreeMap<String, GuardedNode>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GuardedNode {
+    /// Whether pods are admitted now, and so until `changesAt`.
+    pub open: bool,
+    /// From this time on, the opposite of `open` holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes_at: Option<Time>,
+    /// The longest that a pod may take to stop.
+    pub max_grace_seconds: i64,
+    /// When the node left its windows or was paused, or when it next leaves them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed_since: Option<Time>,
+    /// Since when no policy has lent it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub withdrawn_since: Option<Time>,
+    /// When all its leased pods are next evicted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reclaim_at: Option<Time>,
+    /// Since when its pods have exceeded the lease.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub over_lease_since: Option<Time>,
+    /// When its lease next drops.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_drops_at: Option<Time>,
+    /// What the pods that have been checked request. A guard that starts leaves that much running, even beyond the lease.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub used: BTreeMap<String, String>,
+}

@@ -1,0 +1,95 @@
+//! Checks each new or grown pod against the lease. The API server cannot, since it does not add up a node's pods.
+//!
+//! A pod that has passed once stays when the lease shrinks, as it does without a guard.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use kubeocean_leasing::{
+    Resources,
+    admission::{Fit, Occupancy, fit},
+};
+
+use crate::pod::BorrowersPod;
+
+/// The syncer may have seen a larger lease a moment earlier than the guard. Any longer, and the pod's processes could start
+/// and be given a long grace by their owner, which a kubelet does not shorten.
+pub const PATIENCE: SignedDuration = SignedDuration::from_millis(250);
+/// For this long a lease that has shrunk still admits the pods that were on their way. It also covers skewed clocks.
+pub const LEEWAY: SignedDuration = SignedDuration::from_secs(2);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Checked {
+    /// The pods that have passed, each as it was when it last did.
+    pub passed: Vec<Arc<BorrowersPod>>,
+    /// Since when some pod has not.
+    pub failing_since: Option<Timestamp>,
+    /// The largest recent lease, and since when the lease has been smaller.
+    recent: (Resources, Option<Timestamp>),
+}
+
+impl Checked {
+    /// For a guard that starts: pods may use as much as the last guard knew them to use.
+    pub fn allowing(used: Resources) -> Self {
+        Self { recent: (used, None), ..Self::default() }
+    }
+
+    /// For the first guard, which finds pods that it cannot judge.
+    pub fn passing(pods: &[Arc<BorrowersPod>]) -> Self {
+        Self { passed: pods.to_vec(), ..Self::default() }
+    }
+
+    pub fn used(&self) -> Resources {
+        let mut used = Resources::default();
+        self.passed.iter().for_each(|pod| used.add(&pod.requests));
+        used
+    }
+
+    /// The next state, and the pods that fail. Without a valid policy there is no lease, and the last one holds.
+    pub fn check(
+        &self,
+        pods: &[Arc<BorrowersPod>],
+        lease: Option<&Resources>,
+        lease_soon: impl Fn() -> Option<Resources>,
+        now: Timestamp,
+    ) -> (Self, Vec<Arc<BorrowersPod>>) {
+        let (mut bound, shrunk) = (self.recent.0.clone(), self.recent.1.unwrap_or(now));
+        let recent = match lease {
+            Some(lease) if bound.is_within(lease) || now.duration_since(shrunk) > LEEWAY => (lease.clone(), None),
+            Some(lease) => {
+                bound.raise_to(lease);
+                (bound, Some(shrunk))
+            }
+            None => (bound, None),
+        };
+        let earlier = |pod: &BorrowersPod| self.passed.iter().find(|passed| passed.uid == pod.uid);
+        let (mut passed, mut new): (Vec<_>, Vec<_>) =
+            pods.iter().cloned().partition(|pod| earlier(pod).is_some_and(|it| pod.requests.is_within(&it.requests)));
+        let mut bound = recent.0.clone();
+        if !new.is_empty() {
+            lease_soon().inspect(|soon| bound.raise_to(soon));
+        }
+
+        // A pod that has grown keeps what it had, and asks for the rest.
+        let mut occupancy = Occupancy::default();
+        passed
+            .iter()
+            .chain(new.iter().filter_map(|pod| earlier(pod)))
+            .for_each(|pod| occupancy.staying.add(&pod.requests));
+        new.sort_by(|a, b| (a.created, &a.name).cmp(&(b.created, &b.name)));
+        let mut failing = Vec::new();
+        for pod in new {
+            let (mut wanted, earlier) = (pod.requests.clone(), earlier(&pod));
+            earlier.inspect(|earlier| wanted.subtract(&earlier.requests));
+            if fit(&wanted, &bound, &occupancy) == Fit::Now {
+                occupancy.staying.add(&wanted);
+                passed.push(pod);
+            } else {
+                passed.extend(earlier.cloned());
+                failing.push(pod);
+            }
+        }
+        let failing_since = failing.iter().any(|pod| pod.deletion_grace.is_none_or(|grace| grace > 1));
+        (Self { passed, failing_since: failing_since.then(|| self.failing_since.unwrap_or(now)), recent }, failing)
+    }
+}
