@@ -32,6 +32,10 @@ impl Limits {
         self.0.is_empty()
     }
 
+    pub fn names(&self, resource: &str) -> bool {
+        self.0.iter().any(|limit| limit.resource.eq_ignore_ascii_case(resource))
+    }
+
     /// What holds while these windows are open. Each replaces the limits that it names, and the smallest lease wins.
     pub(crate) fn within<'a>(&self, windows: impl Iterator<Item = &'a Self>) -> Self {
         let windows: Vec<_> = windows.collect();

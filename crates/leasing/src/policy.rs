@@ -150,7 +150,8 @@ impl Policy {
         self.selector.matches(node, labels)
     }
 
-    pub(crate) fn rank(&self) -> (Timestamp, &str) {
+    /// Of two policies, the one with the lower rank comes first.
+    pub fn rank(&self) -> (Timestamp, &str) {
         (self.created, &self.name)
     }
 }

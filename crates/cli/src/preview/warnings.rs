@@ -21,8 +21,7 @@ const FEWEST_BYTES: f64 = (1 << 20) as f64;
 const MANY_CPUS: f64 = 100.0;
 
 pub fn of(file: &[Value], worker: Option<&Worker>, preview: &Preview) -> Vec<String> {
-    let (lent, mut warnings) =
-        (preview.nodes.as_deref().unwrap_or_default(), Vec::from_iter(percentages(worker, preview)));
+    let (lent, mut warnings) = (preview.nodes.as_deref().unwrap_or_default(), Vec::from_iter(sharing(worker, preview)));
     for policy in file {
         let (name, limits) = (json::text(&policy["metadata"]["name"]), &policy["spec"]["resourceLimits"]);
         let windows = json::items(&policy["spec"]["timeWindows"]).enumerate();
@@ -49,7 +48,7 @@ pub fn of(file: &[Value], worker: Option<&Worker>, preview: &Preview) -> Vec<Str
 }
 
 /// An owner who lends half to each of two borrowers may believe that half is kept. Without nodes, all are taken to be shared.
-fn percentages(worker: Option<&Worker>, preview: &Preview) -> BTreeSet<String> {
+fn sharing(worker: Option<&Worker>, preview: &Preview) -> BTreeSet<String> {
     let lender = Lender::new(preview.policies.iter().filter(|policy| policy.is_served()), []);
     let bindings: BTreeSet<_> = lender.policies.iter().map(|policy| policy.binding()).collect();
     let rankings: Vec<_> = bindings.iter().map(|binding| lender.ranking(binding)).collect();
@@ -80,7 +79,20 @@ fn percentages(worker: Option<&Worker>, preview: &Preview) -> BTreeSet<String> {
     let devices = worker.iter().flat_map(|it| &it.nodes).flat_map(|node| crate::vnode::devices(&node.allocatable));
     let resources: BTreeSet<_> = [CPU, MEMORY, EPHEMERAL_STORAGE, PODS].into_iter().chain(devices).collect();
     let shared = sharers.iter().filter(|policies| policies.len() > 1);
-    shared.flat_map(|policies| resources.iter().filter_map(|resource| warning(policies, resource))).collect()
+    let adding =
+        shared.clone().flat_map(|policies| resources.iter().filter_map(|resource| warning(policies, resource)));
+    adding.chain(shared.filter_map(|policies| leaves_nothing(policies, preview))).collect()
+}
+
+/// An older policy takes all of a resource that it does not limit.
+fn leaves_nothing(policies: &[&Policy], preview: &Preview) -> Option<String> {
+    let oldest = policies.iter().min_by(|a, b| a.rank().cmp(&b.rank()))?;
+    let limits = oldest.terms.as_ref().ok()?.limits_at(preview.at);
+    let unlimited: Vec<_> = [CPU, MEMORY].into_iter().filter(|resource| !limits.names(resource)).collect();
+    (!unlimited.is_empty()).then(|| {
+        let (name, unlimited) = (&oldest.name, unlimited.join(" and "));
+        format!("{name} is served first and has no limit on {unlimited}, so other borrowers get none while it is open")
+    })
 }
 
 fn resource_of(limit: &Value) -> &str {

@@ -15,7 +15,7 @@ use crate::{
     LendingDecision, Resources,
     decision::{Lender, Node},
     policy::Policy,
-    resources::unit,
+    resources::{CPU, PODS, unit},
     state::{ClosedSince, Course, LendingState, PlannedReclaim},
 };
 
@@ -89,6 +89,7 @@ struct Queue<'a> {
     unranked: Resources,
     /// Oldest first, each with what its pods request.
     older: Vec<(&'a Policy, Resources)>,
+    has_younger: bool,
 }
 
 impl Share {
@@ -99,8 +100,12 @@ impl Share {
         let (present, left) = queue.share(policy, now);
         let mut room = queue.free();
         neighbours.borrowers.values().for_each(|running| room.subtract(running));
+        let mut lease = present.clone();
+        if queue.has_younger {
+            leave_pod_slots(&mut lease, left.as_ref().unwrap_or(&queue.unclaimed()), policy, now);
+        }
         let mut share = Self {
-            lease: present.clone(),
+            lease,
             changes_at: None,
             drops_at: None,
             coming: Vec::new(),
@@ -152,22 +157,29 @@ impl<'a> Queue<'a> {
         let others = lender.policies.iter().filter(|other| other.binding() != policy.binding());
         let mounts: BTreeMap<_, _> =
             others.filter_map(|other| Some((other.binding(), other.mount_namespace()?))).collect();
-        let (mut running, mut older) = (neighbours.borrowers.clone(), Vec::new());
+        let (mut running, mut older, mut has_younger) = (neighbours.borrowers.clone(), Vec::new(), false);
         for (binding, mount) in mounts {
             if let Some(governing) = lender.ranking(binding).governing(node.name, node.labels) {
                 let running = running.remove(mount).unwrap_or_default();
                 older.extend((governing.rank() < policy.rank()).then_some((governing, running)));
+                has_younger |= governing.rank() > policy.rank();
             }
         }
         older.sort_by(|a, b| a.0.rank().cmp(&b.0.rank()));
         let mut unranked = Resources::default();
         running.values().for_each(|requests| unranked.add(requests));
-        Self { lender, node, owners_use: &neighbours.owners_use, unranked, older }
+        Self { lender, node, owners_use: &neighbours.owners_use, unranked, older, has_younger }
     }
 
     fn free(&self) -> Resources {
         let free = |(name, total)| (str::to_owned(name), total - self.owners_use.get(name));
         self.node.allocatable.iter().map(free).collect()
+    }
+
+    fn unclaimed(&self) -> Resources {
+        let mut free = self.free();
+        free.subtract(&self.unranked);
+        free
     }
 
     fn course(&self, policy: &Policy, time: Timestamp) -> Course {
@@ -182,11 +194,11 @@ impl<'a> Queue<'a> {
             let own = terms.limits_at(time).lease(self.node.allocatable, self.owners_use);
             own.iter().map(|(name, most)| (name.to_owned(), most.min(left.get(name).round_down(unit(name))))).collect()
         };
-        let (mut left, mut is_taken) = (self.free(), false);
-        left.subtract(&self.unranked);
+        let (mut left, mut is_taken) = (self.unclaimed(), false);
         for (older, running) in &self.older {
             let is_open = older.is_served() && self.course(older, time).state == LendingState::Open;
             let mut taken = if is_open { lease(older, &left) } else { Resources::default() };
+            leave_pod_slots(&mut taken, &left, older, time);
             taken.raise_to(running);
             left.subtract(&taken);
             is_taken |= !taken.is_zero();
@@ -206,5 +218,17 @@ impl<'a> Queue<'a> {
             }
         };
         limits.chain(older().filter_map(changes)).min()
+    }
+}
+
+/// Every pod needs a slot, and few policies name `pods`. One that does not would leave a younger borrower none, so it takes
+/// the same part of the slots as of the CPUs that are `left`.
+fn leave_pod_slots(lease: &mut Resources, left: &Resources, policy: &Policy, time: Timestamp) {
+    let names_slots = policy.terms.as_ref().is_ok_and(|terms| terms.limits_at(time).names(PODS));
+    if !names_slots && lease.get(CPU) < left.get(CPU) {
+        let slots = left.get(PODS).fraction(lease.get(CPU), left.get(CPU)).round_up(unit(PODS));
+        if slots < lease.get(PODS) {
+            lease.set(PODS, slots);
+        }
     }
 }

@@ -22,11 +22,12 @@ fn percent(percent: u8) -> Value {
     json!([{ "resource": "cpu", "percent": percent }])
 }
 
-/// A node with 10 CPUs. Each borrower's name is also that of its mount namespace.
+/// A node with 10 CPUs, and no pod slots unless a test gives it some. Each borrower's name is also that of its mount namespace.
 #[derive(Default)]
 struct Worker {
     policies: Vec<Policy>,
     pauses: Vec<Pause>,
+    slots: Resources,
     /// By namespace.
     pods: Vec<(String, Resources)>,
 }
@@ -48,7 +49,8 @@ impl Worker {
 
     /// The share, and whether the vnode is open.
     fn share(&self, binding: &str, now: Timestamp) -> (Share, bool) {
-        let (lender, labels, allocatable) = (Lender::new(&self.policies, &self.pauses), BTreeMap::new(), cpu(10));
+        let (lender, labels, mut allocatable) = (Lender::new(&self.policies, &self.pauses), BTreeMap::new(), cpu(10));
+        allocatable.add(&self.slots);
         let borrower = Borrower { node_selector: &Ok(Selector::default()), is_unbinding: false, has_anchor: true };
         let node = Node { name: "n", labels: &labels, allocatable: &allocatable, is_cordoned: false };
         let decision = lender.evaluate(binding, borrower, Some(node), Default::default(), now);
@@ -108,6 +110,23 @@ fn the_younger_gets_its_own_limits_within_what_the_older_leaves() {
     assert_eq!(worker.follow("b", &["12:00", "13:00"]), ["10", "2500m"]);
     worker.policies[0] = Policy::read("unserved", Timestamp::MIN, &json!({ "cluster": "a" }));
     assert_eq!(worker.follow("b", &["13:00"]), ["10"]);
+}
+
+#[test]
+fn a_policy_that_does_not_name_pod_slots_shares_them_as_it_does_cpus() {
+    let half = || json!({ "resourceLimits": percent(50) });
+    let named = json!({ "resourceLimits": [percent(50)[0], { "resource": "pods", "quantity": 90 }] });
+    for (specs, expected) in [
+        (vec![half()], &["110"][..]),
+        (vec![half(), half()], &["55", "55"]),
+        (vec![json!({ "resourceLimits": percent(20) }), half(), json!({})], &["22", "55", "33"]),
+        (vec![named, half()], &["90", "20"]),
+        (vec![json!({}), half()], &["110", "0"]),
+    ] {
+        let worker = Worker { slots: resources("pods=110"), ..Worker::lending(specs) };
+        let slots = |policy: &Policy| worker.share(policy.binding(), time("12:00")).0.lease.get(PODS).decimal();
+        assert_eq!(Vec::from_iter(worker.policies.iter().map(slots)), expected);
+    }
 }
 
 #[test]
@@ -184,7 +203,9 @@ proptest! {
         let names: Vec<_> = ('a'..).take(borrowers.len()).map(String::from).collect();
         let pods: Vec<_> = names.iter().zip(&borrowers).map(|(name, borrower)| (name.as_str(), borrower.6)).collect();
         let worker = Worker::lending(specs).running(&pods).running(&[("owner", owners), ("gone", gone)]);
+        let worker = Worker { slots: resources("pods=110"), ..worker };
         let mut left = cpu(10_u32.saturating_sub(owners + gone));
+        left.add(&worker.slots);
         for (name, running) in pods {
             let (share, is_open) = worker.share(name, time(&format!("{hour:02}:00")));
             prop_assert!(share.lease.is_within(&left), "{name} has {share:?} of {left:?}");

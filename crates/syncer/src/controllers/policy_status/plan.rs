@@ -60,7 +60,8 @@ pub fn plan_policies(snapshot: &PolicySnapshot) -> PolicyPlan {
         [transition, terms.and_then(|it| it.next_limits(now)), terms.and_then(|it| it.schedule.next_remark(now))]
     });
     let times = edges.flatten().chain(snapshot.pauses.iter().map(|pause| pause.until));
-    let recheck = now.checked_add(RECHECK).ok().filter(|_| snapshot.is_current && !outdated.is_empty());
+    let declares = outdated.iter().any(|(_, patch)| !patch["status"]["features"].is_null());
+    let recheck = now.checked_add(RECHECK).ok().filter(|_| snapshot.is_current && declares);
     PolicyPlan {
         are_released: snapshot.settings.is_unbinding && outdated.is_empty(),
         requeue_at: times.chain(recheck).filter(|time| now < *time && *time < Timestamp::MAX).min(),
