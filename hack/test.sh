@@ -8,8 +8,8 @@ cd "$KUBEOCEAN_ROOT"
 # These run first, one after the other. A failure among them ends the run.
 QUICK_STAGES=(lint unit)
 # These mostly wait, so two run at once. The longest come first, so that both lanes end at about the same time.
-LANE_STAGES=(leasing network faults nodegroup skew own-clusters upgrade binding lab demo release)
-LONG_ONLY_STAGES=(network skew own-clusters upgrade release)
+LANE_STAGES=(leasing network sharing faults nodegroup skew own-clusters upgrade binding lab demo release)
+LONG_ONLY_STAGES=(network sharing skew own-clusters upgrade release)
 STAGES=("${QUICK_STAGES[@]}" "${LANE_STAGES[@]}")
 export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=dev
 # One set of features for every build, so that the dependencies are compiled once.
@@ -86,6 +86,13 @@ stage_network() {
   # The oldest worker that takes the owner's consent has other CEL functions for ranges.
   [[ $("${CARGO_TEST[@]}" --test network -- --list) == *fence::* ]] || die "no network test matches 'fence::'"
   WORKER_KUBERNETES_VERSION=1.31.4 network_tests fence::
+}
+
+stage_sharing() {
+  need_programs curl
+  need_tools monitoring
+  e2e/lab/lab.sh run --workers 2 -- bash -c 'e2e/suite/load-images.sh && exec "$@"' - \
+    "${CARGO_TEST[@]}" --test sharing -- --test-threads 1 --show-output
 }
 
 stage_own-clusters() { in_busy_lab 1 e2e/suite/own-clusters-test.sh; }

@@ -5,6 +5,8 @@
 #![expect(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 pub mod busy;
+pub mod calendar;
+pub mod checks;
 pub mod cluster;
 pub mod command;
 pub mod install;
@@ -24,6 +26,7 @@ pub mod prelude {
     pub use serde_json::{Value, json};
 
     pub use crate::{
+        checks::*,
         cluster::Cluster,
         command::Program,
         eventually, eventually_eq,

@@ -35,6 +35,16 @@ pub fn template(node: &str, changes: Value) -> Value {
     merged(json!({ "spec": spec }), changes)
 }
 
+/// Changes to a pod's spec that give its container these requests.
+pub fn requesting(requests: Value) -> Value {
+    json!({ "containers": [{ "resources": { "requests": requests } }] })
+}
+
+/// Changes to a pod's spec that make it run a script once.
+pub fn script(text: &str) -> Value {
+    json!({ "restartPolicy": "Never", "containers": [{ "command": ["sh", "-c", text] }] })
+}
+
 impl Namespace {
     pub fn new() -> Self {
         Self::within(&COMPUTING)

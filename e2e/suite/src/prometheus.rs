@@ -2,9 +2,10 @@
 
 use std::net::{SocketAddr, TcpListener};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
+    cluster::Cluster,
     command::{Program, Running},
     lab,
     object::Fields,
@@ -22,6 +23,19 @@ impl Prometheus {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let program = Program::new(&format!("prometheus --log.level error --web.listen-address {address}"));
         Self { address, _running: program.arg("--config.file").arg(file).arg("--storage.tsdb.path").arg(data).start() }
+    }
+
+    /// Scrapes what a PodMonitor selects, as the Prometheus Operator would.
+    pub fn of_pod_monitor(name: &str, cluster: &Cluster, monitor: &Value) -> Self {
+        let labels = monitor["spec"]["selector"]["matchLabels"].as_object().unwrap();
+        let selector =
+            labels.iter().map(|(key, value)| format!("{key}={}", value.text())).collect::<Vec<_>>().join(",");
+        let discovery = json!({ "role": "pod", "kubeconfig_file": cluster.file("admin.kubeconfig"), "selectors": [{ "role": "pod", "label": selector }] });
+        let port = &monitor["spec"]["podMetricsEndpoints"][0]["port"];
+        let only_port =
+            json!({ "action": "keep", "source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": port });
+        let job = json!({ "job_name": "kubeocean", "scrape_interval": "2s", "kubernetes_sd_configs": [discovery], "relabel_configs": [only_port] });
+        Self::start(name, &json!({ "scrape_configs": [job] }))
     }
 
     /// The series that a query finds: none while Prometheus is starting, or if the query is wrong.

@@ -1,6 +1,7 @@
 //! Renders a preview as text.
 
 use jiff::{Timestamp, ToSpan, civil::Date};
+use kubeocean_leasing::resources::{PODS, unit};
 use kubeocean_leasing::{Quantity, policy::Terms, schedule::Schedule};
 
 use super::plan::{LentNode, Preview};
@@ -106,7 +107,10 @@ fn rows(lent: &LentNode) -> Vec<[String; 6]> {
         let own = lent.limits.lease(&lent.node.allocatable, &lent.owners_use).get(resource);
         let deciding = match &lent.left {
             _ if lent.lease.get(resource) == own => lent.limits.deciding(resource, total - used),
-            Some(left) if left.get(resource) < own => "what older borrowers leave".to_owned(),
+            Some(left) if left.get(resource) - lent.lease.get(resource) < unit(resource) => {
+                "what older borrowers leave".to_owned()
+            }
+            _ if resource == PODS && !lent.limits.names(PODS) => "its part of the CPUs".to_owned(),
             _ => "the notice of a drop".to_owned(),
         };
         [name.clone(), resource.to_owned(), allocatable, owners, lease, deciding]

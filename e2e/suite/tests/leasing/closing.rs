@@ -8,19 +8,6 @@ const DEFAULT: &str = "kubeocean.io/vnode:NoSchedule";
 const CLOSED: &str = "kubeocean.io/out-of-time-windows:NoSchedule";
 const EVICTING: &str = "kubeocean.io/out-of-time-windows:NoExecute";
 
-/// A window that ends on a minute that is at least `lead` seconds away, and that end.
-pub fn window_ending(lead: i64) -> (Value, Timestamp) {
-    let end = Timestamp::from_second((Timestamp::now().as_second() + lead) / 60 * 60 + 60).unwrap();
-    let minute = |before: i64| (end - SignedDuration::from_mins(before)).strftime("%H:%M").to_string();
-    (json!({ "timeWindows": [{ "start": minute(60), "end": minute(1) }] }), end)
-}
-
-/// Never early, and not so late that only a poll or a retry can have caught it. The syncer's own tests check exact times.
-#[track_caller]
-pub fn assert_on_time(actual: Timestamp, due: Timestamp) {
-    assert!((due..due + SignedDuration::from_secs(30)).contains(&actual), "due at {due}, but came at {actual}");
-}
-
 fn taints(vnode: &str) -> Vec<String> {
     COMPUTING.get("nodes", vnode).taints()
 }

@@ -23,8 +23,9 @@ mod turns;
 mod prelude {
     pub use kubeocean_e2e::{
         busy,
+        calendar::{assert_on_time, window_ending},
         install::{self, FIRST, Lender, MOUNT, POLICY, SECOND, SYSTEM},
-        namespace::{IDLE, IMAGE, template},
+        namespace::{IDLE, IMAGE, requesting, script, template},
         nodes::*,
         prelude::*,
         wait, web,
@@ -34,30 +35,4 @@ mod prelude {
 
     pub const BINDINGS: &str = "clusterbindings";
     pub const POLICIES: &str = "resourceleasingpolicies";
-
-    /// Changes to a pod's spec that give its container these requests.
-    pub fn requesting(requests: Value) -> Value {
-        json!({ "containers": [{ "resources": { "requests": requests } }] })
-    }
-
-    /// Changes to a pod's spec that make it run a script once.
-    pub fn script(text: &str) -> Value {
-        json!({ "restartPolicy": "Never", "containers": [{ "command": ["sh", "-c", text] }] })
-    }
-
-    #[track_caller]
-    pub fn assert_contains(text: &str, expected: &str) {
-        assert!(text.contains(expected), "{expected:?} is not in {text:?}");
-    }
-
-    /// Checks that a pod is the one that was started, and has run ever since.
-    #[track_caller]
-    pub fn assert_undisturbed(pod: &Value) {
-        let now = COMPUTING.until("pods", &pod.key(), |now| now.uid() != pod.uid() || now.is("Ready"));
-        let life = |pod: &Value| {
-            let container = &pod["status"]["containerStatuses"][0];
-            json!([pod.uid(), pod["metadata"]["deletionTimestamp"], container["containerID"], container["state"]])
-        };
-        assert_eq!(life(&now), life(pod));
-    }
 }

@@ -12,18 +12,10 @@ fn rendered(kind: &str) -> Value {
     manifests.split("\n---").map(yaml).find(|object| object["kind"] == kind).unwrap()
 }
 
-/// Scrapes what the chart's PodMonitor selects, as the Prometheus Operator would.
 fn scrape_the_servers() -> Prometheus {
     let monitor = rendered("PodMonitor");
     assert_eq!(monitor["metadata"]["labels"]["release"], "7");
-    let labels = monitor["spec"]["selector"]["matchLabels"].as_object().unwrap();
-    let selector = labels.iter().map(|(key, value)| format!("{key}={}", value.text())).collect::<Vec<_>>().join(",");
-    let discovery = json!({ "role": "pod", "kubeconfig_file": COMPUTING.file("admin.kubeconfig"), "selectors": [{ "role": "pod", "label": selector }] });
-    let port = &monitor["spec"]["podMetricsEndpoints"][0]["port"];
-    let only_port =
-        json!({ "action": "keep", "source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": port });
-    let job = json!({ "job_name": "kubeocean", "scrape_interval": "2s", "kubernetes_sd_configs": [discovery], "relabel_configs": [only_port] });
-    Prometheus::start("servers", &json!({ "scrape_configs": [job] }))
+    Prometheus::of_pod_monitor("servers", &COMPUTING, &monitor)
 }
 
 #[test]

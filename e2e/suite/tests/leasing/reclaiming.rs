@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    closing::{assert_on_time, ending, stubborn, window_ending},
+    closing::{ending, stubborn},
     prelude::*,
 };
 

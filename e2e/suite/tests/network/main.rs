@@ -42,9 +42,4 @@ mod prelude {
     pub fn address(pod: &Value) -> &str {
         pod["status"]["podIP"].text()
     }
-
-    #[track_caller]
-    pub fn assert_contains(text: &str, expected: &str) {
-        assert!(text.contains(expected), "{expected:?} is not in {text:?}");
-    }
 }

@@ -23,11 +23,6 @@ mod prelude {
         installation::{self, OWN},
     };
 
-    #[track_caller]
-    pub fn assert_contains(text: &str, expected: &str) {
-        assert!(text.contains(expected), "{expected:?} is not in {text:?}");
-    }
-
     pub fn example(name: &str) -> String {
         lab::read(&format!("examples/nodegroup/{name}"))
     }

@@ -96,7 +96,7 @@ fn diagnose(team: &Namespace) {
     WORKER.patch(
         POLICIES,
         POLICY,
-        merged(json!({ "spec": crate::closing::window_ending(-600).0 }), yaml("spec: {forceReclaim: false}")),
+        merged(json!({ "spec": window_ending(-600).0 }), yaml("spec: {forceReclaim: false}")),
     );
     diagnosed("node/node2", "node", "warning", "outside its lease's time windows");
     eventually!(kubeocean("status").succeeds().contains(" opens 20"));
