@@ -8,12 +8,13 @@ source "$KUBEOCEAN_ROOT/hack/lib/archive.sh"
 
 usage() {
   cat <<TEXT
-usage: hack/bench.sh [--size small|full|streams|dns] [--json FILE] [--syncer COMMAND]
+usage: hack/bench.sh [--size small|full|streams|dns|guard] [--json FILE] [--syncer COMMAND]
 
   small     100 vnodes, 1,000 leased pods and 2,000 of the owner's, with simulated kubelets (the default)
   full      the small size and then ten times that; needs about 16 GiB of memory
   streams   200 MB through exec and logs, with real kubelets; needs root
   dns       lookups from a leased pod and from one on a real node, with real kubelets; needs root
+  guard     the guard of a worker at the full size; needs about 12 GiB of memory
   COMMAND   runs another syncer, with KUBECONFIG, WORKER_KUBECONFIG and CLUSTER_BINDING_NAME set
 TEXT
 }
@@ -38,6 +39,7 @@ if [[ "$*" =~ --size[=\ ](streams|dns) ]]; then
 fi
 
 simulated() { "$KUBEOCEAN_ROOT/e2e/lab/lab.sh" run --simulated -- "$folder/kubeocean-bench" "$@"; }
+[[ ! "$*" =~ --size[=\ ]guard ]] || export KUBEOCEAN_LAB_MEMORY_GIB=${KUBEOCEAN_LAB_MEMORY_GIB:-12}
 if [[ "$*" =~ --size[=\ ]full ]]; then
   export KUBEOCEAN_LAB_MEMORY_GIB=${KUBEOCEAN_LAB_MEMORY_GIB:-16}
   small=$(mktemp)

@@ -8,7 +8,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../hack/tools.sh"
 PORTABLE=$KUBEOCEAN_ROOT/e2e/suite/portable-tests.txt
 LENT_LABEL=kubeocean.io/role
 TEST_LABEL=example.com/kubeocean-test
-CRDS=(clusterbindings.cloud.tencent.com resourceleasingpolicies.cloud.tencent.com)
+CRDS=(clusterbindings.cloud.tencent.com resourceleasingpolicies.cloud.tencent.com {leasepauses,guardstates}.kubeocean.io)
 # The tests predict a vnode's name, which is shortened beyond 63 characters.
 LONGEST_NODE_NAME=45
 
@@ -106,7 +106,7 @@ In the computing cluster, $(on computing kubectl config current-context), the te
 In the worker, $(on worker kubectl config current-context), they
   install the chart kubeocean-worker, and label ${LENT[0]} and ${LENT[1]} with $LENT_LABEL=worker;
   run those pods on these two nodes, in the namespace kubeocean-worker.
-All of this is removed afterwards, with both CustomResourceDefinitions.
+All of this is removed afterwards, with the CustomResourceDefinitions.
 TEXT
 }
 
@@ -137,7 +137,8 @@ unbind() {
     on computing kubectl delete "${CRDS[0]}" --all --timeout 5m || status=1
   fi
   on worker helm uninstall kubeocean-worker --ignore-not-found || status=1
-  on worker kubectl delete --ignore-not-found --timeout 5m "crd/${CRDS[1]}" namespace/kubeocean-worker || status=1
+  on worker kubectl delete --ignore-not-found --timeout 5m crd "${CRDS[@]:1}" || status=1
+  on worker kubectl delete --ignore-not-found --timeout 5m namespace/kubeocean-worker || status=1
   on worker kubectl label nodes "${LENT[@]}" $LENT_LABEL- || status=1
   return $status
 } >/dev/null
@@ -193,7 +194,7 @@ TESTS=$(build_tests)
 name_skipped_tests
 INSTALLED=1 FAILED=0
 run_tests worker || FAILED=1
-# A worker serves one binding at a time, and the other tests expect another.
+# A mount namespace serves one binding at a time, and the other tests expect another.
 unbind || die "the first binding could not be removed"
 run_tests worker2 || FAILED=1
 ((!FAILED)) || die "some tests failed"

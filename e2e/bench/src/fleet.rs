@@ -80,10 +80,8 @@ impl Fleet {
             &[binding, credential, "--pod-ip=127.0.0.1".to_owned(), "--listen-port=0".to_owned()],
         );
         let (computing, worker) = (Bare::of(&COMPUTING), Bare::of(&WORKER));
-        for (cluster, namespace) in [(&COMPUTING, TEAM), (&WORKER, "owner"), (&WORKER, "bare")] {
-            cluster.create(&json!({ "kind": "Namespace", "metadata": { "name": namespace } }));
-            cluster.until("serviceaccounts", &format!("{namespace}/default"), Value::is_object);
-        }
+        add_namespace(&COMPUTING, TEAM);
+        add_namespace(&WORKER, "bare");
         let observer = Observer::start(&computing, &worker);
         let mut fleet = Self {
             computing,
@@ -133,30 +131,10 @@ impl Fleet {
     pub fn grow(&mut self, nodes: usize) {
         progress(&format!("Adding {nodes} nodes and {} pods of the owner's", nodes * 20));
         self.nodes = nodes;
-        let files = [
-            ("kubeconfig", "admin.kubeconfig"),
-            ("ca", "ca.crt"),
-            ("certificate", "kubelets.crt"),
-            ("key", "kubelets.key"),
-        ];
-        let files = files.map(|(flag, file)| format!("--{flag}={}", WORKER.file(file).display()));
-        let folders = ["programs", "pods"].map(|flag| format!("--{flag}={}", lab::scratch(flag).display()));
-        let names = (0..nodes).map(|index| format!("--node=n{index}={}", lab::address("0.40")));
-        let arguments: Vec<_> =
-            files.into_iter().chain(folders).chain(names).chain(["--pod-network=127.250.0.0".to_owned()]).collect();
-        let simulator = PathBuf::from(std::env::var_os("KUBEOCEAN_SIMULATOR").unwrap());
-        self.kubelets = Some(Process::start("bench-kubelets", &simulator, &arguments));
+        self.kubelets = Some(start_kubelets(nodes));
         self.observer.until(Milestone::VnodeReady, "", nodes + FIRST.nodes.len());
 
-        self.worker.flood("POST", nodes * 20, |index| {
-            (
-                "/api/v1/namespaces/owner/pods".to_owned(),
-                pod(&format!("own-{index}"), &format!("n{}", index % nodes), 0),
-            )
-        });
-        let pending = "/api/v1/namespaces/owner/pods?fieldSelector=status.phase%3DPending&resourceVersion=0";
-        let is_done = || WORKER.call("GET", pending, None).unwrap().contains("\"items\":[]");
-        wait::until("the owner's pods to run", is_done, |is_done| *is_done);
+        add_owners_pods(&self.worker, nodes);
         for kind in ["configmaps", "secrets"] {
             self.computing.flood("POST", self.leased_pods() / PODS_PER_GROUP, |group| {
                 let object = json!({ "metadata": { "name": format!("group-{group}") }, "data": { "setting": "dmFsdWUh".repeat(128) } });
@@ -174,6 +152,43 @@ impl Fleet {
         let vnode = FIRST.vnode(&format!("n{}", index % self.nodes));
         (format!("/api/v1/namespaces/{TEAM}/pods"), pod(&format!("{prefix}{index}"), &vnode, index / PODS_PER_GROUP))
     }
+}
+
+/// For the worker's nodes n0, n1 and so on.
+pub fn start_kubelets(nodes: usize) -> Process {
+    let files = [
+        ("kubeconfig", "admin.kubeconfig"),
+        ("ca", "ca.crt"),
+        ("certificate", "kubelets.crt"),
+        ("key", "kubelets.key"),
+    ];
+    let files = files.map(|(flag, file)| format!("--{flag}={}", WORKER.file(file).display()));
+    let folders = ["programs", "pods"].map(|flag| format!("--{flag}={}", lab::scratch(flag).display()));
+    let names = (0..nodes).map(|index| format!("--node=n{index}={}", lab::address("0.40")));
+    let arguments: Vec<_> =
+        files.into_iter().chain(folders).chain(names).chain(["--pod-network=127.250.0.0".to_owned()]).collect();
+    let simulator = PathBuf::from(std::env::var_os("KUBEOCEAN_SIMULATOR").unwrap());
+    Process::start("bench-kubelets", &simulator, &arguments)
+}
+
+/// Twenty for each node.
+pub fn add_owners_pods(worker: &Bare, nodes: usize) {
+    add_namespace(&WORKER, "owner");
+    worker.flood("POST", nodes * 20, |index| {
+        ("/api/v1/namespaces/owner/pods".to_owned(), pod(&format!("own-{index}"), &format!("n{}", index % nodes), 0))
+    });
+    until_running("owner");
+}
+
+fn add_namespace(cluster: &Cluster, name: &str) {
+    cluster.create(&json!({ "kind": "Namespace", "metadata": { "name": name } }));
+    cluster.until("serviceaccounts", &format!("{name}/default"), Value::is_object);
+}
+
+pub fn until_running(namespace: &str) {
+    let pending = format!("/api/v1/namespaces/{namespace}/pods?fieldSelector=status.phase%3DPending&resourceVersion=0");
+    let is_done = || WORKER.call("GET", &pending, None).unwrap().contains("\"items\":[]");
+    wait::until(&format!("the pods of {namespace} to run"), is_done, |is_done| *is_done);
 }
 
 /// With ten variables, its group's ConfigMap and Secret, and the token volume that the API server adds.

@@ -6,6 +6,7 @@ mod bare;
 mod counters;
 mod dns;
 mod fleet;
+mod guard;
 mod observer;
 mod pods;
 mod report;
@@ -50,6 +51,8 @@ enum Size {
     Streams,
     /// Lookups from a leased pod, on real kubelets
     Dns,
+    /// The guard at the full size, without a computing cluster
+    Guard,
 }
 
 fn main() {
@@ -59,6 +62,7 @@ fn main() {
     }
     match options.size {
         Size::Dns => dns::measure(&mut report),
+        Size::Guard => guard::measure(&mut report),
         Size::Streams => streams::measure(&mut report),
         size => {
             let mut fleet = Fleet::start(options.syncer);

@@ -7,8 +7,9 @@ use std::{
 };
 
 use futures::future::join_all;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kubeocean_e2e::{
+    calendar::window_ending,
     cluster::RUNTIME,
     install::{FIRST, MOUNT, POLICY, SYSTEM},
     prelude::*,
@@ -63,11 +64,10 @@ pub fn window_edge(fleet: &Fleet, report: &mut Report) {
     });
     // Far enough away for the vnodes to have taken in the new policy.
     let lead = 5 + (bare * 3.0) as i64;
-    let end = Timestamp::from_second((Timestamp::now().as_second() + lead) / 60 * 60 + 60).unwrap();
+    let (window, end) = window_ending(lead);
     let edge = Instant::now() + end.duration_since(Timestamp::now()).unsigned_abs();
-    let minute = |before: i64| (end - SignedDuration::from_mins(before)).strftime("%H:%M").to_string();
     let policy = json!({ "resourceLimits": null, "forceReclaim": false });
-    FIRST.set_policy(merged(policy.clone(), json!({ "timeWindows": [{ "start": minute(60), "end": minute(1) }] })));
+    FIRST.set_policy(merged(policy.clone(), window));
 
     let last = fleet.observer.until(Milestone::VnodeClosed, "", fleet.nodes + FIRST.nodes.len());
     let first = fleet.observer.times(Milestone::VnodeClosed, "").into_values().min().unwrap();

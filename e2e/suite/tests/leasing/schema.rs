@@ -27,6 +27,16 @@ fn policies_are_read_as_people_type_them_and_refused_with_the_cause() {
         ("timeWindows: [{start: '25:00'}]", Some(r#""25:00" is not a time"#)),
         ("timeWindows: [{start: '8:00', end: '08:00:00'}]", Some("start equals end")),
         ("timeWindows: [{days: [Mondy]}]", Some(r#""Mondy" is not a weekday"#)),
+        (
+            "{timeWindows: [{dates: ['2027/1/1', ' 2028-02-29 .. 2028-3-1']}], blackouts: [{days: [sun], reason: x}]}",
+            None,
+        ),
+        ("timeWindows: [{dates: [01/02/2027]}]", Some("ambiguous")),
+        ("timeWindows: [{dates: [2027-02-29]}]", Some("spec.timeWindows[0].dates[0]")),
+        ("blackouts: [{}, {dates: [2027-02-12..2027-02-06]}]", Some("spec.blackouts[1].dates[0]")),
+        ("timeWindows: [{dates: []}]", Some("spec.timeWindows[0].dates")),
+        ("timeWindows: [{resourceLimits: [{resource: cpus}]}]", Some(r#""cpus" is not a resource"#)),
+        ("pausedUntil: tomorrow", Some("spec.pausedUntil")),
         ("resourceLimits: [{resource: cpus, percent: 5}]", Some(r#""cpus" is not a resource"#)),
         ("resourceLimits: [{resource: cpu, percent: 101}]", Some("spec.resourceLimits[0].percent")),
         ("resourceLimits: [{resource: cpu, quantity: -1}]", Some("spec.resourceLimits[0].quantity")),
@@ -36,11 +46,15 @@ fn policies_are_read_as_people_type_them_and_refused_with_the_cause() {
     ] {
         check(&WORKER, &FIRST.policy_with("candidate", yaml(spec)), refusal);
     }
+    let unquoted = lab::read("examples/policy-calendar.yaml").replace("\"2027-01-01\"", "2027-01-01");
+    let create = WORKER.kubectl("create --dry-run=server -o json -f -").input(unquoted.replace(POLICY, "candidate"));
+    assert_eq!(yaml(&create.succeeds())["spec"]["timeWindows"][2]["dates"][0], "2027-01-01");
     assert_contains(&WORKER.kubectl("explain rlp.spec.timeWindows.end").succeeds(), "The last minute");
 }
 
 /// Changes to a policy that each have one unknown field, and its path.
-const MISSPELT: [(&str, &str); 10] = [
+const MISSPELT: [(&str, &str); 11] = [
+    ("spec: {blackouts: [{days: [mon], date: ['2027-01-01']}]}", "spec.blackouts[].date"),
     ("spec: {timeWindows: [{from: '22:00', until: '06:00'}]}", "spec.timeWindows[].from"),
     ("spec: {timeWindows: [{start: '22:00', day: [mon]}]}", "spec.timeWindows[].day"),
     ("spec: {timeWindow: [{start: '22:00'}]}", "spec.timeWindow"),

@@ -9,7 +9,8 @@ mod release;
 use std::collections::BTreeMap;
 
 use kubeocean_e2e::{
-    install::{FIRST, MOUNT, SYSTEM},
+    install::{FIRST, MOUNT, POLICY, SYSTEM},
+    local,
     prelude::*,
 };
 
@@ -123,4 +124,47 @@ fn the_manuals_three_steps_keep_a_daemon_set_that_selects_by_a_clouds_label() {
     assert_eq!(vnode["metadata"]["labels"][POOL], "batch");
     assert_eq!(Vec::from_iter(pods().iter().map(identity)), before);
     COMPUTING.remove("clusterbindings", FIRST.binding);
+}
+
+#[test]
+fn the_owner_upgrades_first_and_gets_the_calendar_once_the_borrower_has() {
+    const POLICIES: &str = "resourceleasingpolicies";
+    let (old, new, team) = (Release::old(), Release::current(), Namespace::new());
+    old.install_charts();
+    old.bind();
+    old.assert_every_server_runs_it();
+    let (vnode, calendar) = (FIRST.vnode("node1"), yaml("blackouts: [{dates: ['2020-01-01']}]"));
+    let running = team.run("running", &vnode, json!({}));
+    let trial = |spec: &Value| {
+        WORKER.kubectl("replace --dry-run=server -f -").input(FIRST.policy_with(POLICY, spec.clone()).to_string())
+    };
+
+    new.install_worker_chart().succeeds();
+    eventually!(trial(&calendar).attempt().is_err());
+    for (spec, field) in [
+        (calendar.clone(), "spec.blackouts"),
+        (yaml("timeWindows: [{dates: ['2027-01-01']}]"), "spec.timeWindows[].dates"),
+        (yaml("suspend: true"), "spec.suspend"),
+    ] {
+        trial(&spec).fails_with(&format!("the syncer of example-cluster is too old for {field}"));
+    }
+    WORKER.run(&format!("{} reclaim", local::binary().display())).fails_with("would ignore a pause");
+    team.run("meanwhile", &vnode, json!({}));
+    old.install_worker_chart().fails_with("would downgrade a CRD");
+
+    // A first policy has no status that could tell of the syncer.
+    WORKER.remove(POLICIES, POLICY);
+    WORKER.create(&FIRST.policy_with(POLICY, calendar));
+    WORKER.until(POLICIES, POLICY, |policy| policy.phase() == "Active");
+    team.pod("waiting", &vnode, json!({}));
+    eventually!(
+        team.events("waiting").iter().any(|(_, message)| message.contains("calendar that this syncer cannot read"))
+    );
+
+    new.install_charts();
+    team.ready("waiting");
+    trial(&yaml("suspend: true")).succeeds();
+    assert_undisturbed(&running);
+    COMPUTING.remove("clusterbindings", FIRST.binding);
+    WORKER.remove(POLICIES, POLICY);
 }

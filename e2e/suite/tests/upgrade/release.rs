@@ -54,10 +54,18 @@ impl Release {
         let image = format!("--set image.tag={}", self.tag);
         // The group's hosts lack the image.
         let placement = r"--set controller.nodeSelector.kubernetes\.io/hostname=node2";
-        install(&WORKER, "kubeocean-worker", "");
+        if self.tag.is_empty() {
+            // The manual's step for going back, since another test may have upgraded.
+            WORKER.remove("validatingadmissionpolicybindings", "kubeocean-crd-revision");
+        }
+        _ = wait::until("the worker chart", || self.install_worker_chart().attempt(), Result::is_ok);
         install(&COMPUTING, "kubeocean", &format!("{image} {more}"));
         let namespace = format!("--namespace {} --create-namespace", group::NAMESPACE);
         install(&WORKER, "kubeocean-nodegroup", &format!("{image} {placement} {namespace}"));
+    }
+
+    pub fn install_worker_chart(&self) -> Program {
+        WORKER.run("helm upgrade --install kubeocean-worker").arg(self.folder.join("charts/kubeocean-worker"))
     }
 
     pub fn example(&self, name: &str) -> Value {

@@ -1,0 +1,111 @@
+//! The guard of a worker with 1,000 nodes, whose borrower is switched off.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kubeocean_e2e::{
+    calendar::window_ending,
+    cluster::RUNTIME,
+    install::{FIRST, MOUNT},
+    local::{self, Process},
+    prelude::*,
+};
+use kubeocean_runtime::{Cache, Objects};
+use parking_lot::Mutex;
+
+use crate::{
+    bare::Bare,
+    counters,
+    fleet::{self, PODS_PER_NODE},
+    report::{Report, progress},
+};
+
+const NODES: usize = 1000;
+/// A policy of their own lends these, so that one reclaim is small enough for this machine's API server.
+const FEW_NODES: usize = 10;
+
+pub fn measure(report: &mut Report) {
+    lab::control("stop-api computing");
+    FIRST.chart(&format!("--set guard.enabled=true,guard.replicas=0,borrower={}", FIRST.binding));
+    let lend = |few: Value, all: Value| {
+        let names = Vec::from_iter((0..FEW_NODES).map(|index| format!("n{index}")));
+        let term =
+            json!({ "matchExpressions": [{ "key": "kubernetes.io/hostname", "operator": "In", "values": names }] });
+        let few = merged(json!({ "scope": "Node", "nodeSelector": { "nodeSelectorTerms": [term] } }), few);
+        WORKER.put(&FIRST.policy_with("few", few));
+        WORKER.put(&FIRST.policy_with("rest", all));
+    };
+    lend(json!({}), json!({}));
+    let worker = Bare::of(&WORKER);
+    let _kubelets = fleet::start_kubelets(NODES);
+    eventually!(WORKER.names("nodes", "", "").len() >= NODES);
+    let guard = start_guard();
+    fleet::add_owners_pods(&worker, NODES);
+
+    progress(&format!("Adding {} leased pods", NODES * PODS_PER_NODE));
+    let leased = |index| {
+        let spec =
+            yaml("spec: {priorityClassName: kubeocean-leased, volumes: null, containers: [{volumeMounts: null}]}");
+        let pod = fleet::pod(&format!("leased-{index}"), &format!("n{}", index % NODES), 0);
+        (format!("/api/v1/namespaces/{MOUNT}/pods"), merged(pod, spec))
+    };
+    worker.flood("POST", NODES * PODS_PER_NODE, leased);
+    fleet::until_running(MOUNT);
+    report.at_most("Guard: peak resident", counters::memory(guard.0.id(), "VmHWM"), "MiB", 32.0);
+    drop(guard);
+
+    progress("Restarting the guard");
+    let valid_until = || WORKER.get("guardstates", MOUNT)["spec"]["validUntil"].clone();
+    let (before, guard) = (valid_until(), start_guard());
+    eventually!(valid_until() != before);
+    let (deleted, cpu) = (watch_deletions(&worker), counters::cpu(guard.0.id()));
+    std::thread::sleep(Duration::from_secs(40));
+    report.note("Guard: idle CPU", (counters::cpu(guard.0.id()) - cpu) / 40.0 * 1000.0, "mCPU");
+    let delays = |deadline: Timestamp, from: usize, to: usize| {
+        eventually!(deleted.lock().len() >= to);
+        [from, to - 1].map(|index| deleted.lock()[index].duration_since(deadline).as_secs_f64())
+    };
+
+    progress("Reclaiming ten nodes");
+    let (few, deadline) = window_ending(10);
+    lend(few.clone(), json!({}));
+    let [first, last] = delays(deadline, 0, FEW_NODES * PODS_PER_NODE);
+    report.at_most("Guard: first of 100 deletes", first, "s", 2.0);
+    report.at_most("Guard: last of 100 deletes", last, "s", 2.0);
+
+    progress("Reclaiming the rest");
+    let (all, deadline) = window_ending(10);
+    lend(few, all);
+    let [first, last] = delays(deadline, FEW_NODES * PODS_PER_NODE, NODES * PODS_PER_NODE);
+    report.at_most("Guard: first of 9,900 deletes", first, "s", 2.0);
+    report.note("Guard: last of 9,900 deletes", last, "s");
+    report.at_most("Guard: peak through a start and those", counters::memory(guard.0.id(), "VmHWM"), "MiB", 32.0);
+}
+
+/// With the chart's ServiceAccount.
+fn start_guard() -> Process {
+    let file = lab::scratch("guard.kubeconfig");
+    std::fs::write(&file, WORKER.kubeconfig_for(&WORKER.server(), &WORKER.token("default/kubeocean-guard"))).unwrap();
+    let flags = format!(
+        "guard --metrics-bind-address=0 --health-probe-bind-address=0 --kubeconfig={} --borrower={} --leader-elect=false",
+        file.display(),
+        FIRST.binding
+    );
+    Process::start("guard", &local::binary(), &Vec::from_iter(flags.split(' ').map(str::to_owned)))
+}
+
+/// When each leased pod was first seen to be deleted, in order.
+fn watch_deletions(worker: &Bare) -> Arc<Mutex<Vec<Timestamp>>> {
+    let pods = Objects::of::<Pod>(&worker.0).within(MOUNT).without(["spec", "status"]);
+    let cache = Cache::new(pods, |pod| Some(pod.metadata.deletion_timestamp.is_some()));
+    let times = Arc::new(Mutex::new(Vec::new()));
+    let seen = times.clone();
+    cache.subscribe(move |old, new| {
+        if old.is_some_and(|is_deleted| !**is_deleted) && new.is_none_or(|is_deleted| **is_deleted) {
+            seen.lock().push(Timestamp::now());
+        }
+    });
+    RUNTIME.spawn(async move { cache.watch().await });
+    times
+}
