@@ -83,7 +83,7 @@ persistentVolumes:
   enabled: false
 
 # A small Deployment in the release's namespace that holds the borrower to the policies, even if it bypasses its syncer.
-# While it is down, no leased pod starts. This needs Kubernetes 1.30.
+# While it is down, no leased pod starts. This needs Kubernetes 1.30. Set `borrower` too, which pins the policies that it applies.
 guard:
   enabled: false
   replicas: 1
@@ -99,7 +99,7 @@ guard:
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""
-  # A kubelet stops no pod while its postStart hook hangs, so a borrower could outlast any reclaim with one.
+  # A kubelet stops no pod while its postStart hook runs, so a borrower could outlast any reclaim with one.
   allowPostStartHooks: false
   monitoring:
     # For the Prometheus Operator.

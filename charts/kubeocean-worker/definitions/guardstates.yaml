@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     helm.sh/resource-policy: keep
-    kubeocean.io/schema-revision: "1"
+    kubeocean.io/schema-revision: "2"
   name: guardstates.kubeocean.io
 spec:
   group: kubeocean.io
@@ -46,6 +46,13 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    limitsDigest:
+                      description: >-
+                        Stands for the limits that hold, so that an edit can be told from the owner's
+                        pods growing.
+                      format: int64
+                      nullable: true
+                      type: integer
                     maxGraceSeconds:
                       default: 0
                       description: The longest that a pod may take to stop.

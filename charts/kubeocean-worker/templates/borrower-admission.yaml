@@ -49,7 +49,9 @@ spec:
       expression: variables.versions.map(one, one.?status.?mountNamespace.orValue(''))
     # A policy that now names another binding still says what its former borrower wrote, who may take that back.
     - name: writesStatus
-      expression: request.kind.kind != 'ConfigMap' && variables.servedIn != ['', variables.home]
+      expression: |-
+        request.kind.kind != 'ConfigMap' &&
+          !(variables.servedIn == ['', variables.home] && dyn(object).status.?phase.orValue('Pending') == 'Pending')
     - name: isOwnPolicy
       expression: dyn(object).spec.cluster.trim() == variables.name
   validations:
@@ -64,6 +66,13 @@ spec:
             key in ['kubeocean.io/binding-name', 'kubeocean.io/binding-uid'] || both[0][?key] == both[1][?key])))
     - message: a policy's status.mountNamespace must be the borrower's own
       expression: "!(variables.isBorrower && variables.writesStatus) || variables.servedIn[0] in ['', variables.home]"
+    {{- if $suffix }}
+    # The first release takes such a status for an outdated syncer's, and would then refuse pods and edits.
+    - message: a further borrower's syncer must know the calendar
+      expression: |-
+        !(variables.isBorrower && variables.writesStatus) || dyn(object).?status.?phase.orValue('Pending') == 'Pending' ||
+          'Calendar' in dyn(object).status.?features.orValue([])
+    {{- end }}
     {{- if $borrower }}
     - message: {{ printf "the name %s belongs to the borrower in the namespace %s, whose ClusterBinding must have it" $borrower $mount | quote }}
       expression: |-

@@ -28,6 +28,10 @@ spec:
       expression: params.spec.nodes[variables.node]
     - name: containers
       expression: object.spec.containers + object.spec.?initContainers.orValue([])
+    - name: probeGraces
+      expression: |-
+        variables.containers.map(container, [container.?livenessProbe, container.?startupProbe].map(probe,
+          probe.hasValue() ? int(probe.?terminationGracePeriodSeconds.orValue(object.spec.terminationGracePeriodSeconds)) : 0).max())
   validations:
     - message: the owner's guard is not running, so no leased pod may start
       expression: variables.now < timestamp(params.spec.validUntil)
@@ -37,15 +41,21 @@ spec:
       expression: |-
         !variables.isLent ||
           variables.entry.open != (has(variables.entry.changesAt) && variables.now >= timestamp(variables.entry.changesAt))
-    # A probe that fails stops its container with a grace of its own, and the pod's termination waits for that.
     - message: a terminationGracePeriodSeconds of the pod or of a probe is above the owner's maxTerminationGraceSeconds
       expression: |-
         !variables.isLent || object.spec.terminationGracePeriodSeconds <= variables.entry.maxGraceSeconds &&
-          variables.containers.all(container, [container.?livenessProbe, container.?startupProbe].all(probe,
-            [probe.?terminationGracePeriodSeconds.orValue(1)].all(grace, grace == 1 || grace <= variables.entry.maxGraceSeconds)))
+          variables.probeGraces.all(grace, grace <= 1 || grace <= variables.entry.maxGraceSeconds)
+    # A kubelet stops containers whose probes have failed one after the other, and the pod's termination waits for that.
+    - message: >-
+        the graces of the containers with liveness or startup probes add up to more than three times the owner's
+        maxTerminationGraceSeconds, so give those probes a shorter terminationGracePeriodSeconds
+      expression: "!variables.isLent || variables.probeGraces.sum() <= 3 * [variables.entry.maxGraceSeconds, 2].max()"
+    # Other borrowers would count a pod without it as the owner's.
+    - message: a leased pod must have the label kubeocean.io/binding-uid
+      expression: object.metadata.?labels[?'kubeocean.io/binding-uid'].hasValue()
     {{- if not $guard.allowPostStartHooks }}
-    - message: the owner's guard allows no postStart hook but a sleep, since a kubelet stops no pod while one hangs
-      expression: variables.containers.all(container, !container.?lifecycle.?postStart.hasValue() || has(container.lifecycle.postStart.sleep))
+    - message: the owner's guard allows no postStart hook, since a kubelet stops no pod while one runs
+      expression: variables.containers.all(container, !container.?lifecycle.?postStart.hasValue())
     {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -57,6 +67,9 @@ spec:
   validations:
     - message: the borrower may not lift a scheduling gate, which would start a pod at a time of its choosing
       expression: object.spec.?schedulingGates == oldObject.spec.?schedulingGates
+    - message: a leased pod must keep the label kubeocean.io/binding-uid
+      expression: |-
+        object.metadata.?labels[?'kubeocean.io/binding-uid'].hasValue() || !oldObject.metadata.?labels[?'kubeocean.io/binding-uid'].hasValue()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

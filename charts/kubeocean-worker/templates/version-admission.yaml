@@ -1,6 +1,8 @@
 {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
 {{- $borrower := include "worker.borrower" . }}
 {{- $suffix := include "worker.suffix" . }}
+{{- /* A guard applies the calendar itself, and a borrower must not get a say in the owner's edits through its status. */}}
+{{- if not (or $suffix (include "worker.guard" . | fromJson).enabled) }}
 # A syncer that does not know the calendar would lend through a blackout. It gives itself away by a status without features.
 # The calendar is refused while any policy of that borrower has such a status. If it was stored earlier, the pods are refused.
 apiVersion: admissionregistration.k8s.io/v1
@@ -21,6 +23,7 @@ spec:
     - name: served-by-an-earlier-syncer
       expression: |-
         dyn(params).?status.?phase.orValue('Pending') != 'Pending' && !('Calendar' in dyn(params).status.?features.orValue([]))
+        {{- with $borrower }} && dyn(params).spec.cluster.trim() == '{{ . }}'{{ end }}
     - name: more-than-metadata-changes
       expression: oldObject == null || object.metadata.generation != oldObject.metadata.generation
   variables:
@@ -39,16 +42,17 @@ spec:
       messageExpression: |-
         'the syncer of ' + variables.spec.cluster + ' is too old for spec.' + variables.used[0] +
           ', and would lend more than this policy says: have the borrower upgrade kubeocean first'
-    - expression: "!variables.isPod || variables.used == []{{ with $borrower }} || variables.spec.cluster.trim() != '{{ . }}'{{ end }}"
+    - expression: "!variables.isPod || variables.used == []"
       message: the owner's policy has a calendar that this syncer cannot read, so no pod starts until kubeocean is upgraded
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {{- include "worker.clusterMetadata" (list . "kubeocean-syncer-features") | nindent 2 }}
 spec:
-  policyName: kubeocean-syncer-features{{ $suffix }}
+  policyName: kubeocean-syncer-features
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Deny]
+{{- end }}
 ---
 # This also stops a rollback, an earlier chart, and a tool that cannot look at the cluster while it renders.
 apiVersion: admissionregistration.k8s.io/v1
@@ -73,7 +77,7 @@ spec:
           .all(revisions, revisions[0] >= revisions[1])
       message: >-
         this would downgrade a CRD of kubeocean, which can drop fields such as blackouts from the stored policies.
-        To do so anyway, delete the ValidatingAdmissionPolicyBinding kubeocean-crd-revision{{ $suffix }} first
+        Apply the newer chart again to repair the release. To go back anyway, delete the ValidatingAdmissionPolicyBinding kubeocean-crd-revision{{ $suffix }} first
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

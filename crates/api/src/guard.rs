@@ -54,6 +54,9 @@ pub struct GuardedNode {
     /// When its lease next drops.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lease_drops_at: Option<Time>,
+    /// Stands for the limits that hold, so that an edit can be told from the owner's pods growing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits_digest: Option<i64>,
     /// What the pods that have been checked request. A guard that starts leaves that much running, even beyond the lease.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub used: BTreeMap<String, String>,

@@ -55,6 +55,8 @@ pub mod annotation {
     pub const OVER_LEASE_SINCE: &str = "kubeocean.io/over-lease-since";
     /// When the lease next drops. A syncer that was down at that time counts the reclaim period from here.
     pub const LEASE_DROPS_AT: &str = "kubeocean.io/lease-drops-at";
+    /// Stands for the limits that hold, so that a syncer can tell an edit from the owner's pods growing.
+    pub const LIMITS_DIGEST: &str = "kubeocean.io/limits-digest";
     /// When all pods are next evicted. An edit that brings this forward leaves them the policy's notice.
     pub const NEXT_RECLAIM: &str = "kubeocean.io/next-reclaim";
     /// The worker's ResourceQuotas that make the vnode offer less than its policy lends, separated by commas.
@@ -74,6 +76,8 @@ pub mod annotation {
     pub const VIRTUAL_POD_NAME: &str = "kubeocean.io/virtual-pod-name";
     pub const VIRTUAL_POD_UID: &str = "kubeocean.io/virtual-pod-uid";
     pub const VIRTUAL_NODE_NAME: &str = "kubeocean.io/virtual-node-name";
+    /// The virtual pod's priority unless it is 0, so that the owner's guard picks the same victims as the syncer.
+    pub const VIRTUAL_PRIORITY: &str = "kubeocean.io/virtual-priority";
     pub const SERVICE_ACCOUNT: &str = "kubeocean.io/service-account";
     pub const RENEW_AT: &str = "kubeocean.io/renew-at";
 

@@ -336,7 +336,9 @@ spec:
       expression: variables.versions.map(one, one.?status.?mountNamespace.orValue(''))
     # A policy that now names another binding still says what its former borrower wrote, who may take that back.
     - name: writesStatus
-      expression: request.kind.kind != 'ConfigMap' && variables.servedIn != ['', variables.home]
+      expression: |-
+        request.kind.kind != 'ConfigMap' &&
+          !(variables.servedIn == ['', variables.home] && dyn(object).status.?phase.orValue('Pending') == 'Pending')
     - name: isOwnPolicy
       expression: dyn(object).spec.cluster.trim() == variables.name
   validations:
@@ -351,6 +353,11 @@ spec:
             key in ['kubeocean.io/binding-name', 'kubeocean.io/binding-uid'] || both[0][?key] == both[1][?key])))
     - message: a policy's status.mountNamespace must be the borrower's own
       expression: "!(variables.isBorrower && variables.writesStatus) || variables.servedIn[0] in ['', variables.home]"
+    # The first release takes such a status for an outdated syncer's, and would then refuse pods and edits.
+    - message: a further borrower's syncer must know the calendar
+      expression: |-
+        !(variables.isBorrower && variables.writesStatus) || dyn(object).?status.?phase.orValue('Pending') == 'Pending' ||
+          'Calendar' in dyn(object).status.?features.orValue([])
     - message: "the name placeholder-borrower belongs to the borrower in the namespace placeholder-release, whose ClusterBinding must have it"
       expression: |-
         !variables.writesAnchor || variables.claims[0] in ['', variables.claims[1]] ||
@@ -490,53 +497,6 @@ spec:
       messageExpression: "'unknown field' + variables.unknown + ': see `kubectl explain rlp.spec --recursive`'"
 ---
 # Source: kubeocean-worker/templates/version-admission.yaml
-# A syncer that does not know the calendar would lend through a blackout. It gives itself away by a status without features.
-# The calendar is refused while any policy of that borrower has such a status. If it was stored earlier, the pods are refused.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: kubeocean-syncer-features-placeholder-release
-  labels:
-    app.kubernetes.io/instance: placeholder-release
-    app.kubernetes.io/name: kubeocean-worker
-    app.kubernetes.io/part-of: kubeocean
-spec:
-  # An API server that has just started may need half a minute to find the parameters.
-  failurePolicy: Ignore
-  paramKind: {apiVersion: cloud.tencent.com/v1beta1, kind: ResourceLeasingPolicy}
-  matchConstraints:
-    matchPolicy: Equivalent
-    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: "placeholder-release"}}
-    objectSelector: {}
-    resourceRules:
-      - {apiGroups: [cloud.tencent.com], apiVersions: [v1beta1], resources: [resourceleasingpolicies], operations: [CREATE, UPDATE], scope: "*"}
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
-  matchConditions:
-    - name: served-by-an-earlier-syncer
-      expression: |-
-        dyn(params).?status.?phase.orValue('Pending') != 'Pending' && !('Calendar' in dyn(params).status.?features.orValue([]))
-    - name: more-than-metadata-changes
-      expression: oldObject == null || object.metadata.generation != oldObject.metadata.generation
-  variables:
-    - name: isPod
-      expression: request.kind.kind == 'Pod'
-    - name: spec
-      expression: "variables.isPod ? dyn(params).spec : dyn(object).spec"
-    - name: used
-      expression: |-
-        ['blackouts', 'pausedUntil', 'suspend'].filter(field, field in variables.spec) +
-          ['dates', 'resourceLimits'].filter(field, variables.spec.?timeWindows.orValue([]).exists(window, field in window))
-            .map(field, 'timeWindows[].' + field)
-  validations:
-    - expression: variables.isPod || variables.used == [] || variables.spec.cluster.trim() != dyn(params).spec.cluster.trim()
-      message: the borrower's syncer is too old for the calendar, and must be upgraded first
-      messageExpression: |-
-        'the syncer of ' + variables.spec.cluster + ' is too old for spec.' + variables.used[0] +
-          ', and would lend more than this policy says: have the borrower upgrade kubeocean first'
-    - expression: "!variables.isPod || variables.used == [] || variables.spec.cluster.trim() != 'placeholder-borrower'"
-      message: the owner's policy has a calendar that this syncer cannot read, so no pod starts until kubeocean is upgraded
----
-# Source: kubeocean-worker/templates/version-admission.yaml
 # This also stops a rollback, an earlier chart, and a tool that cannot look at the cluster while it renders.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -565,7 +525,7 @@ spec:
           .all(revisions, revisions[0] >= revisions[1])
       message: >-
         this would downgrade a CRD of kubeocean, which can drop fields such as blackouts from the stored policies.
-        To do so anyway, delete the ValidatingAdmissionPolicyBinding kubeocean-crd-revision-placeholder-release first
+        Apply the newer chart again to repair the release. To go back anyway, delete the ValidatingAdmissionPolicyBinding kubeocean-crd-revision-placeholder-release first
 ---
 # Source: kubeocean-worker/templates/borrower-admission.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -607,20 +567,6 @@ spec:
   policyName: kubeocean-policy-fields-placeholder-release
   validationActions: [Deny]
 
----
-# Source: kubeocean-worker/templates/version-admission.yaml
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: kubeocean-syncer-features-placeholder-release
-  labels:
-    app.kubernetes.io/instance: placeholder-release
-    app.kubernetes.io/name: kubeocean-worker
-    app.kubernetes.io/part-of: kubeocean
-spec:
-  policyName: kubeocean-syncer-features-placeholder-release
-  paramRef: {selector: {}, parameterNotFoundAction: Allow}
-  validationActions: [Deny]
 ---
 # Source: kubeocean-worker/templates/version-admission.yaml
 apiVersion: admissionregistration.k8s.io/v1

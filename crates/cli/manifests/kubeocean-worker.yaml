@@ -259,7 +259,9 @@ spec:
       expression: variables.versions.map(one, one.?status.?mountNamespace.orValue(''))
     # A policy that now names another binding still says what its former borrower wrote, who may take that back.
     - name: writesStatus
-      expression: request.kind.kind != 'ConfigMap' && variables.servedIn != ['', variables.home]
+      expression: |-
+        request.kind.kind != 'ConfigMap' &&
+          !(variables.servedIn == ['', variables.home] && dyn(object).status.?phase.orValue('Pending') == 'Pending')
     - name: isOwnPolicy
       expression: dyn(object).spec.cluster.trim() == variables.name
   validations:
@@ -481,7 +483,7 @@ spec:
           .all(revisions, revisions[0] >= revisions[1])
       message: >-
         this would downgrade a CRD of kubeocean, which can drop fields such as blackouts from the stored policies.
-        To do so anyway, delete the ValidatingAdmissionPolicyBinding kubeocean-crd-revision first
+        Apply the newer chart again to repair the release. To go back anyway, delete the ValidatingAdmissionPolicyBinding kubeocean-crd-revision first
 ---
 # Source: kubeocean-worker/templates/borrower-admission.yaml
 apiVersion: admissionregistration.k8s.io/v1

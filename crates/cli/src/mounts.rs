@@ -74,3 +74,9 @@ pub async fn accounts(worker: &Cluster) -> anyhow::Result<Vec<(String, String)>>
 pub async fn first_account(worker: &Cluster, further: &BTreeSet<&str>) -> anyhow::Result<Option<(String, String)>> {
     Ok(accounts(worker).await?.into_iter().find(|(namespace, _)| !further.contains(namespace.as_str())))
 }
+
+/// The borrower whose syncer last said that it serves this namespace. That outlasts the anchor.
+pub fn reported_borrower<'a>(policies: &'a [Object], namespace: &str) -> Option<&'a str> {
+    let policy = policies.iter().find(|policy| policy.data["status"]["mountNamespace"] == namespace)?;
+    Some(policy.data["spec"]["cluster"].as_str()?.trim())
+}

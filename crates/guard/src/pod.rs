@@ -1,7 +1,7 @@
 //! What the guard keeps of a pod. Finished pods hold nothing, and are not kept.
 
 use jiff::Timestamp;
-use kubeocean_api::keys::label;
+use kubeocean_api::keys::{annotation, label};
 use kubeocean_leasing::{Resources, requests, share::Neighbour};
 use kubeocean_runtime::Object;
 use kubeocean_translate::{node::guard::pinned_node, pod::is_finished};
@@ -15,6 +15,8 @@ pub struct BorrowersPod {
     pub node: String,
     pub is_placed: bool,
     pub created: Timestamp,
+    /// As the borrower states it. It only orders the borrower's own pods.
+    pub priority: i64,
     pub requests: Resources,
     pub grace: i64,
     /// The grace of its deletion, once that has begun.
@@ -30,7 +32,9 @@ impl BorrowersPod {
         if is_finished(status) || placed_on.is_none() && deletion_grace.is_some() {
             return None;
         }
+        let priority = metadata.annotations.and_then(|all| all.get(annotation::VIRTUAL_PRIORITY)?.parse().ok());
         Some(Self {
+            priority: priority.unwrap_or_default(),
             name: metadata.name?,
             uid: metadata.uid?,
             node: placed_on.or_else(|| pinned_node(spec)).unwrap_or_default().to_owned(),

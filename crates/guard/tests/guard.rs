@@ -241,11 +241,17 @@ async fn the_stop_switch_a_pause_and_an_older_borrower_each_take_their_due() {
         ("anchor", vec!["a at 12:02:01.0, 30", "b at 12:02:01.0, 30"]),
         ("pause", vec!["a at 12:01:21.0, 30", "b at 12:01:21.0, 30"]),
         ("older", vec!["b at 12:01:21.0, 30"]),
+        ("older, and the newer pod matters more", vec!["a at 12:01:21.0, 30"]),
     ] {
         let worker = Worker::lending("gracefulReclaimPeriodSeconds: 20").await;
         worker.add_pod("mount/a", 3, "{}");
         worker.until("12:00:10").await;
         worker.add_pod("mount/b", 3, "{}");
+        if cause.ends_with("matters more") {
+            worker.api.edit("pods", "mount/b", |pod| {
+                pod["metadata"]["annotations"] = yaml("kubeocean.io/virtual-priority: '5'")
+            });
+        }
         worker.until("12:01:00").await;
         match cause {
             "anchor" => worker.api.delete_now("configmaps", ANCHOR),

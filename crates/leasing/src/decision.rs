@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     Invalid, Resources,
@@ -175,7 +175,8 @@ impl<'a> LendingDecision<'a> {
     /// From when the node's pods know that they must all go, and when they go. That may be far off, or past.
     pub fn departure(&self) -> Option<(Timestamp, Timestamp)> {
         let (due, lead) = match self.state {
-            LendingState::Withdrawn { since, .. } => return Some((since, self.changes_at.unwrap_or(self.now))),
+            // Until then the withdrawal may be undone, as when a policy is replaced.
+            LendingState::Withdrawn { .. } => (self.changes_at.unwrap_or(self.now), SignedDuration::ZERO),
             _ => (self.reclaim?, self.policy?.pause_delay()),
         };
         Some((due.checked_sub(lead).ok()?, due))

@@ -65,6 +65,10 @@ pub async fn choose<'a>(
             refuse_second_binding(&mounts, name, bindings)?;
             Some(namespace_for(name))
         }
+        (None, Some(first)) if first.anchor.is_none() => {
+            refuse_stopped_borrowers_release(worker, first, name).await?;
+            None
+        }
         (None, _) => None,
     };
     let Some(namespace) = namespace else { return Installation::read(worker, Chart::Worker).await };
@@ -75,6 +79,33 @@ pub async fn choose<'a>(
         ));
     }
     Installation::read_further(worker, &namespace).await
+}
+
+/// Installing it again would undo the owner's stop switch, and hand out a credential that its borrower still holds.
+async fn refuse_stopped_borrowers_release(worker: &Cluster, first: &Mount, name: &str) -> anyhow::Result<()> {
+    let (policies, namespace) = (worker.list_if_allowed::<ResourceLeasingPolicy>("").await?, &first.namespace);
+    let Some(other) = mounts::reported_borrower(&policies, namespace).filter(|other| *other != name) else {
+        return Ok(());
+    };
+    bail!(
+        "the owner has stopped lending to {other}, whose credential is for the namespace {namespace}. To add {name} beside it, \
+         add --mount-namespace {}. To replace it, add --mount-namespace {namespace}",
+        namespace_for(name)
+    )
+}
+
+/// Without a binding or an anchor, only the policies tell whose the release with this namespace is.
+pub async fn refuse_anothers_release(worker: &Cluster, namespace: &str, name: Option<&str>) -> anyhow::Result<()> {
+    let policies = worker.list_if_allowed::<ResourceLeasingPolicy>("").await?;
+    let Some(other) = mounts::reported_borrower(&policies, namespace).filter(|other| Some(*other) != name) else {
+        return Ok(());
+    };
+    let is_alone = policies.iter().all(|policy| json::text(&policy.data["spec"]["cluster"]).trim() == other);
+    ensure!(
+        is_alone,
+        "nothing was removed: the only release that fits is the borrower {other}'s. To remove that, name it"
+    );
+    Ok(())
 }
 
 /// Binding one worker twice from one cluster is more often a mistyped ID than a wish.

@@ -173,6 +173,10 @@ async fn read_worker<'a>(
     };
     let server = &worker.server;
     let namespace = installation.names().namespace;
+    if binding.is_none() {
+        let name = options.name.as_deref().or(options.cluster_id.as_deref());
+        borrower::refuse_anothers_release(worker, &namespace, name).await?;
+    }
     // Without this, a further borrower whose release is gone would take the first borrower's with it.
     let is_anothers = binding.is_some_and(|binding| binding.0.spec.mount_namespace() != namespace);
     match claim::conflict(worker, &namespace, binding).await? {

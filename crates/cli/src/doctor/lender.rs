@@ -41,6 +41,10 @@ pub async fn check(cluster: &Cluster, worker: &Worker, findings: &mut Findings) 
         let Some(mount) =
             worker.mounts.iter().find(|mount| Some(&mount.namespace) == borrower.mount_namespace.as_ref())
         else {
+            let message =
+                "its release is gone, but its policy still holds a share against younger borrowers: delete the policy";
+            let holds_share = borrower.mount_namespace.is_some() && !worker.mounts.is_empty();
+            findings.add_if_found(subject, "release", Ok(holds_share.then(|| (Level::Warning, message.to_owned()))));
             continue;
         };
         findings.add_if_found(
@@ -174,6 +178,11 @@ async fn guard(cluster: &Cluster, mount: &Mount, now: Timestamp) -> anyhow::Resu
     };
     let state = cluster.get::<GuardState>("", &mount.namespace).await?;
     Ok(match state.and_then(|state| json::read_time(&state.data["spec"]["validUntil"])) {
+        Some(until) if now < until && mount.release.borrower.is_none() => (
+            Level::Warning,
+            "it runs, but the borrower can choose any policy that has no release: set the chart value borrower"
+                .to_owned(),
+        ),
         Some(until) if now < until => (Level::Ok, "it runs".to_owned()),
         _ => {
             let (namespace, name) = (deployment.namespace().unwrap_or_default(), deployment.name_any());

@@ -183,8 +183,11 @@ fn stop_switch(worker: &Worker) -> String {
 /// Deletes the pods that are overdue, since a borrower's syncer may be gone.
 async fn look(cluster: &Cluster, pause: &Pause, takings: &[Taking]) -> anyhow::Result<Result<(), String>> {
     let now = Timestamp::now();
-    let stands = now < pause.until && cluster.get::<LeasePause>("", &pause.name).await?.is_some();
-    ensure!(stands, "the pause has ended");
+    let stored = cluster.get::<LeasePause>("", &pause.name).await?;
+    let pause = stored.and_then(|stored| Pause::read(&stored.metadata, &stored.data["spec"]));
+    let pause = pause.filter(|pause| now < pause.until).context("the pause has ended")?;
+    // `resume` may have taken nodes out of it.
+    let takings = Vec::from_iter(takings.iter().filter(|it| pause.nodes.is_empty() || pause.nodes.contains(&it.node)));
     let mut left = Vec::new();
     for namespace in BTreeSet::from_iter(takings.iter().map(|taking| &taking.mount_namespace)) {
         let running =
@@ -193,7 +196,7 @@ async fn look(cluster: &Cluster, pause: &Pause, takings: &[Taking]) -> anyhow::R
             let spec = &pod.data["spec"];
             let waiting_for = || pinned_node(spec).filter(|_| pod.metadata.deletion_timestamp.is_none());
             let node = spec["nodeName"].as_str().or_else(waiting_for)?;
-            Some((takings.iter().find(|taking| taking.mount_namespace == *namespace && taking.node == node)?, pod))
+            Some((*takings.iter().find(|taking| taking.mount_namespace == *namespace && taking.node == node)?, pod))
         }));
     }
     let is_overdue = |(taking, pod): &&(&Taking, Object)| {

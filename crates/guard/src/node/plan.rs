@@ -22,7 +22,7 @@ use super::{
 };
 use crate::pod::{BorrowersPod, OtherPod};
 
-/// A syncer that works goes first, since it tells the pods why and knows their priorities.
+/// A syncer that works goes first, since it tells the pods why.
 const HEAD_START: SignedDuration = SignedDuration::from_secs(1);
 
 pub struct NodeSnapshot {
@@ -196,15 +196,15 @@ fn excess(
     let staying = checked.passed.iter().filter(|pod| pod.deletion_grace.is_none());
     let leased = staying.map(|pod| LeasedPod {
         key: pod.uid.clone(),
-        priority: 0,
+        priority: pod.priority,
         created: pod.created,
         requests: &pod.requests,
     });
     let excess = share
-        .filter(|share| share.can_evict())
+        .filter(|share| share.can_evict(recorded))
         .and_then(|share| share.excess(&Vec::from_iter(leased), recorded, snapshot.now));
-    let over_lease_since = excess.as_ref().and_then(|excess| excess.since);
-    (excess, Countdown { over_lease_since, drops_at: share.and_then(|share| share.drops_at) })
+    let countdown = share.map(|share| share.countdown(excess.as_ref(), recorded)).unwrap_or_default();
+    (excess, countdown)
 }
 
 /// When all the node's pods are to go.

@@ -24,7 +24,11 @@ pub fn history(record: Option<&GuardedNode>) -> (ClosedSince, PlannedReclaim) {
 }
 
 pub fn countdown(record: &GuardedNode) -> Countdown {
-    Countdown { over_lease_since: instant(&record.over_lease_since), drops_at: instant(&record.lease_drops_at) }
+    Countdown {
+        over_lease_since: instant(&record.over_lease_since),
+        drops_at: instant(&record.lease_drops_at),
+        limits_digest: record.limits_digest.and_then(|digest| digest.try_into().ok()),
+    }
 }
 
 pub fn used(record: &GuardedNode) -> Resources {
@@ -60,6 +64,7 @@ pub fn of(
         reclaim_at: reclaim_at.map(Time),
         over_lease_since: countdown.over_lease_since.map(Time),
         lease_drops_at: countdown.drops_at.map(Time),
+        limits_digest: countdown.limits_digest.map(i64::from),
         used: Default::default(),
     }
 }

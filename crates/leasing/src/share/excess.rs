@@ -17,12 +17,14 @@ const DEVICE_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
 pub struct Countdown {
     pub over_lease_since: Option<Timestamp>,
     pub drops_at: Option<Timestamp>,
+    /// Stands for the limits that held, the older borrowers' included. It tells an edit from the owner's pods growing.
+    pub limits_digest: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Excess {
-    /// Since when the pods have exceeded the share. `None` while the drop is yet to come.
+    /// From when the period counts. `None` while the drop is yet to come.
     pub since: Option<Timestamp>,
     pub due: Timestamp,
     /// From when the victims are told, if the policy gives notice.
@@ -50,18 +52,29 @@ impl Excess {
 
 impl Share {
     /// Whether any pod could be in excess, which saves listing them.
-    pub fn can_evict(&self) -> bool {
-        self.evicts_always || self.evicts_at_edges || self.left.is_some() || !self.coming.is_empty()
+    pub fn can_evict(&self, recorded: Countdown) -> bool {
+        self.evicts_always || self.limits_digest.or(recorded.limits_digest).is_some() || !self.coming.is_empty()
+    }
+
+    /// What the next decision needs to know of this one.
+    pub fn countdown(&self, excess: Option<&Excess>, recorded: Countdown) -> Countdown {
+        let over_lease_since = excess.and_then(|excess| excess.since);
+        let limits_digest = self.limits_digest.or(recorded.limits_digest.filter(|_| over_lease_since.is_some()));
+        Countdown { over_lease_since, drops_at: self.drops_at, limits_digest }
     }
 
     /// `pods` are the borrower's own that are not terminating. `now` is the time that the share was worked out for.
     pub fn excess(&self, pods: &[LeasedPod], recorded: Countdown, now: Timestamp) -> Option<Excess> {
         let victims = |bound| Some(over_lease(pods.to_vec(), bound)).filter(|victims| !victims.is_empty());
+        // A drop that nobody foresaw counts from a time that leaves the whole notice.
+        let noticed = now.checked_add(self.lead()).ok()?;
         let has_dropped = recorded.drops_at.filter(|edge| *edge <= now);
-        let counting = recorded.over_lease_since.map(|since| since.min(now)).or(has_dropped);
-        // `forceReclaim` evicts for a drop at an edge, and not because the owner's pods grow.
-        let holds_to_lease = self.evicts_always || self.evicts_at_edges && counting.is_some();
-        let bound = if holds_to_lease { Some(&self.present) } else { self.left.as_ref() };
+        let was_edited = (recorded.limits_digest != self.limits_digest).then_some(noticed);
+        let counting = recorded.over_lease_since.map(|since| since.min(noticed)).or(has_dropped).or(was_edited);
+        // Only `evictOverLease` evicts because the owner's pods grow.
+        let follows_drop = counting.is_some() && self.limits_digest.or(recorded.limits_digest).is_some();
+        let holds_to_lease = self.evicts_always || self.is_forced && follows_drop;
+        let bound = if holds_to_lease { Some(&self.present) } else { self.left.as_ref().filter(|_| follows_drop) };
         let (start, since, victims) = match bound.and_then(victims) {
             Some(victims) => (counting.unwrap_or(now), counting.or(Some(now)), victims),
             None => self.coming.iter().find_map(|(edge, bound)| Some((*edge, None, victims(bound)?)))?,

@@ -6,7 +6,10 @@ mod excess;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -77,7 +80,9 @@ pub struct Share {
     notice: Option<SignedDuration>,
     /// Whether the policy evicts whenever pods exceed the lease, and whether it does after its limits have dropped.
     evicts_always: bool,
-    evicts_at_edges: bool,
+    is_forced: bool,
+    /// `None` while neither a window nor an older borrower can lower the lease.
+    limits_digest: Option<u32>,
 }
 
 /// The borrowers of one node that come before the one in question.
@@ -113,7 +118,9 @@ impl Share {
             period: policy.reclaim_period(),
             notice: terms.notice,
             evicts_always: terms.evict_over_lease_after.is_some(),
-            evicts_at_edges: terms.reclaim_after.is_some() && terms.schedule.has_window_limits(),
+            is_forced: terms.reclaim_after.is_some(),
+            limits_digest: (terms.schedule.has_window_limits() || !queue.older.is_empty())
+                .then(|| queue.digest(policy, now)),
             present,
             left,
             room,
@@ -122,10 +129,13 @@ impl Share {
         Some(share)
     }
 
+    /// How long before an edge its notice begins. The eviction is a period after the edge.
+    fn lead(&self) -> SignedDuration {
+        (self.notice.unwrap_or_default() - self.period).max(SignedDuration::ZERO)
+    }
+
     /// Finds the next edge, and the drops of which notice has been given.
     fn look_ahead(&mut self, queue: &Queue, policy: &Policy, now: Timestamp) {
-        // Notice comes before the eviction, which is a period after the edge.
-        let lead = (self.notice.unwrap_or_default() - self.period).max(SignedDuration::ZERO);
         let (mut cursor, mut before) = (now, self.present.clone());
         for _ in 0..MOST_EDGES {
             let Some(edge) = queue.next_edge(policy, cursor) else { return };
@@ -134,13 +144,13 @@ impl Share {
             if cursor == now {
                 (self.changes_at, self.drops_at) = (Some(edge), drops.then_some(edge));
             }
-            if let Some(begins) = edge.checked_sub(lead).ok().filter(|begins| *begins > now) {
+            if let Some(begins) = edge.checked_sub(self.lead()).ok().filter(|begins| *begins > now) {
                 self.changes_at = self.changes_at.min(Some(begins));
                 return;
             }
             // A drop that is over within the period evicts nothing.
             let (later, left_later) = queue.share(policy, edge.checked_add(self.period).unwrap_or(edge));
-            let holds_to_lease = self.evicts_always || self.evicts_at_edges;
+            let holds_to_lease = self.evicts_always || self.is_forced;
             let bounds = if holds_to_lease { Some((lease.clone(), later)) } else { left.zip(left_later) };
             if let Some((mut bound, later)) = bounds.filter(|_| drops) {
                 bound.raise_to(&later);
@@ -187,6 +197,17 @@ impl<'a> Queue<'a> {
         Course::of(Ok(policy), ClosedSince::default(), PlannedReclaim::Unknown, &pauses, time)
     }
 
+    fn is_open(&self, older: &Policy, time: Timestamp) -> bool {
+        older.is_served() && self.course(older, time).state == LendingState::Open
+    }
+
+    /// Another build may give another number, which at worst evicts what exceeds the share anyway.
+    fn digest(&self, policy: &Policy, time: Timestamp) -> u32 {
+        let open = self.older.iter().map(|(older, _)| *older).filter(|older| self.is_open(older, time));
+        let limits = |policy: &Policy| Some(policy.terms.as_ref().ok()?.limits_at(time).summary());
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(Vec::from_iter(open.chain([policy]).map(limits))) as u32
+    }
+
     /// A policy's lease at `time`, and what the older ones leave if they take anything.
     fn share(&self, policy: &Policy, time: Timestamp) -> (Resources, Option<Resources>) {
         let lease = |policy: &Policy, left: &Resources| {
@@ -196,8 +217,7 @@ impl<'a> Queue<'a> {
         };
         let (mut left, mut is_taken) = (self.unclaimed(), false);
         for (older, running) in &self.older {
-            let is_open = older.is_served() && self.course(older, time).state == LendingState::Open;
-            let mut taken = if is_open { lease(older, &left) } else { Resources::default() };
+            let mut taken = if self.is_open(older, time) { lease(older, &left) } else { Resources::default() };
             leave_pod_slots(&mut taken, &left, older, time);
             taken.raise_to(running);
             left.subtract(&taken);

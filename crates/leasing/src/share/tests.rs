@@ -63,6 +63,10 @@ impl Worker {
 
     /// Decides at each time with the records of the one before. Each line has the lease, and who goes when.
     fn follow(&self, binding: &str, clocks: &[&str]) -> Vec<String> {
+        self.follow_from(&mut Countdown::default(), binding, clocks)
+    }
+
+    fn follow_from(&self, recorded: &mut Countdown, binding: &str, clocks: &[&str]) -> Vec<String> {
         let own = self.pods.iter().filter(|(namespace, _)| namespace == binding).zip(0..);
         let pod = |((_, requests), age): (&'_ (String, Resources), i64)| (age, requests.clone());
         let own: Vec<_> = own.map(pod).collect();
@@ -73,12 +77,12 @@ impl Worker {
             created: created(*age),
             requests,
         });
-        let (pods, mut recorded) = (Vec::from_iter(pods), Countdown::default());
+        let pods = Vec::from_iter(pods);
         let step = |clock: &&str| {
             let (share, now) = (self.share(binding, time(clock)).0, time(clock));
-            let excess = share.excess(&pods, recorded, now);
-            recorded =
-                Countdown { over_lease_since: excess.as_ref().and_then(|it| it.since), drops_at: share.drops_at };
+            let excess = share.excess(&pods, *recorded, now);
+            assert!(excess.is_none() || share.can_evict(*recorded));
+            *recorded = share.countdown(excess.as_ref(), *recorded);
             let going = excess.map(|excess| {
                 let told = if excess.notice(now).is_some() { " told" } else { "" };
                 format!(", {} at {}{told}", excess.victims.join("+"), excess.due.strftime("%R"))
@@ -185,6 +189,28 @@ fn when_an_older_window_opens_the_youngers_excess_goes_after_its_period() {
     assert_eq!(worker.follow("b", &["12:30"]), ["4, 1 at 12:32"], "the opening was not foreseen");
     let share = worker.share("a", time("12:00")).0;
     assert_eq!((share.lease, share.room), (cpu(6), cpu(4)));
+}
+
+#[test]
+fn an_edit_that_lowers_the_share_gives_the_notice_and_the_owners_growth_evicts_nothing() {
+    let forced = |windows: Value| json!({ "timeWindows": windows, "resourceLimits": percent(50), "forceReclaim": true, "reclaimNoticeSeconds": 300 });
+    let (holiday, half) =
+        (forced(json!([{ "resourceLimits": percent(90) }])), json!({ "resourceLimits": percent(50) }));
+    let closed = json!({ "suspend": true });
+    for (case, before, after, owners, expected) in [
+        ("a window is removed", vec![holiday.clone()], vec![forced(json!([]))], 0, "5, 1 at 12:06 told"),
+        ("the owner grows in it", vec![holiday.clone()], vec![holiday], 5, "4500m"),
+        ("the older resumes", vec![closed, json!({})], vec![half.clone(), json!({})], 0, "5, 1 at 12:01"),
+    ] {
+        let (name, mut recorded) = (if before.len() == 1 { "a" } else { "b" }, Countdown::default());
+        let pods = [(name, 4), (name, 4)];
+        Worker::lending(before).running(&pods).follow_from(&mut recorded, name, &["12:00"]);
+        let worker = Worker::lending(after).running(&pods).running(&[("owner", owners)]);
+        assert_eq!(worker.follow_from(&mut recorded, name, &["12:01", "12:03", "12:09"]), [expected; 3], "{case}");
+    }
+    let (mut recorded, worker) = (Countdown::default(), Worker::lending([half.clone(), half]).running(&[("b", 5)]));
+    worker.follow_from(&mut recorded, "b", &["12:00"]);
+    assert_eq!(worker.running(&[("owner", 2)]).follow_from(&mut recorded, "b", &["12:01"]), ["4"], "beside an older");
 }
 
 proptest! {

@@ -104,7 +104,7 @@ impl LendingInputs {
             let (key, priority) = (physical.of.key(), pod.as_ref()?.priority);
             Some(reclaim::LeasedPod { key, priority, created: physical.created, requests: &physical.requests })
         });
-        share.can_evict().then(|| share.excess(&Vec::from_iter(staying), self.countdown, now))?
+        share.can_evict(self.countdown).then(|| share.excess(&Vec::from_iter(staying), self.countdown, now))?
     }
 
     pub fn priority_class(&self) -> &str {

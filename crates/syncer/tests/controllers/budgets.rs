@@ -75,3 +75,13 @@ async fn a_reclaim_does_not_wait_for_a_budget_and_says_that_it_broke_it(notice: 
     }
     assert_eq!(world.events("batch", "DisruptionBudgetBroken"), "");
 }
+
+#[tokio::test(start_paused = true)]
+async fn replacing_the_policy_moves_no_replica() {
+    let world = with_replicas(300).await;
+    world.worker.delete(POLICIES, POLICY);
+    world.advance(seconds(50)).await;
+    world.set_policy(json!({}));
+    world.advance(minutes(2)).await;
+    assert_eq!(gone(&world), 0);
+}

@@ -191,6 +191,7 @@ impl Vnode {
         Countdown {
             over_lease_since: self.over_lease_since(),
             drops_at: self.annotated_time(annotation::LEASE_DROPS_AT),
+            limits_digest: self.annotations.get(annotation::LIMITS_DIGEST).and_then(|digest| digest.parse().ok()),
         }
     }
 
@@ -259,13 +260,14 @@ impl Vnode {
     }
 
     /// Adds what [`Lending`] lacks: the owner's pauses, and the times that a restarted syncer reads back.
-    pub fn with_outlook(mut self, decision: &LendingDecision, drops_at: Option<Timestamp>, now: Timestamp) -> Self {
+    pub fn with_outlook(mut self, decision: &LendingDecision, countdown: Countdown, now: Timestamp) -> Self {
         if decision.paused_until.is_some() {
             self.show_schedule(decision.schedule().as_ref(), now);
         }
         let has_warning = decision.policy.is_some_and(|policy| !policy.pause_delay().is_zero());
         self.annotate_time(annotation::NEXT_RECLAIM, decision.reclaim.filter(|_| has_warning));
-        self.annotate_time(annotation::LEASE_DROPS_AT, drops_at);
+        self.annotate_time(annotation::LEASE_DROPS_AT, countdown.drops_at);
+        self.annotate(annotation::LIMITS_DIGEST, countdown.limits_digest.map(|digest| digest.to_string()));
         self
     }
 

@@ -151,6 +151,8 @@ pub(super) fn annotations(pod: &VirtualPod, node: &str) -> Labels {
     let mut annotations = forwarded(&pod.annotations);
     annotations.extend(pod.id.annotations());
     annotations.insert(annotation::VIRTUAL_NODE_NAME.to_owned(), pod.vnode().to_owned());
+    let priority = pod.spec["priority"].as_i64().filter(|priority| *priority != 0);
+    annotations.extend(priority.map(|priority| (annotation::VIRTUAL_PRIORITY.to_owned(), priority.to_string())));
     annotations.insert(annotation::NODE_NAME.to_owned(), node.to_owned());
     annotations
 }
@@ -188,6 +190,8 @@ mod tests {
         assert_eq!(json!(labels(&pod)), expected);
         let annotations = annotations(&pod, "node1");
         assert_eq!((annotations[annotation::VIRTUAL_POD_UID].as_str(), annotations.len()), ("virtual-uid", 5));
+        let urgent = virtual_pod(json!({ "spec": { "priority": 7 } }));
+        assert_eq!(super::annotations(&urgent, "node1")[annotation::VIRTUAL_PRIORITY], "7");
         assert_eq!(held_back(&pod), ["azure.workload.identity/use", "karpenter.sh/do-not-disrupt"]);
     }
 

@@ -127,7 +127,8 @@ impl Borrower {
         let container = json!({ "name": "main", "image": IMAGE });
         let base = json!({ "priorityClassName": class, "terminationGracePeriodSeconds": 3, "containers": [container] });
         let spec = merged(merged(base, clinging(name)), spec);
-        let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name }, "spec": spec });
+        let metadata = json!({ "name": name, "labels": { "kubeocean.io/binding-uid": "none" } });
+        let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec });
         self.kubectl(&format!("create {options} -f -")).input(pod.to_string())
     }
 
@@ -168,12 +169,10 @@ pub struct Outage(());
 
 impl Outage {
     pub fn begin() -> Self {
-        // Without an API server nothing starts the servers again.
-        let scale =
-            |arguments| COMPUTING.kubectl(&format!("-n kubeocean-system scale --replicas 0 {arguments}")).succeeds();
-        for component in ["manager", "syncer"] {
+        // A syncer that has lost only its API server would go on reclaiming for a while.
+        for (component, name) in [("manager", "manager"), ("syncer", "syncer-cls-a")] {
+            COMPUTING.patch("deployments", &format!("kubeocean-system/kubeocean-{name}"), yaml("spec: {replicas: 0}"));
             let selector = format!("app.kubernetes.io/component={component}");
-            scale(format!("deployment --selector {selector}"));
             eventually_eq!(COMPUTING.names("pods", "kubeocean-system", &selector), [""; 0]);
         }
         lab::control("stop-api computing");

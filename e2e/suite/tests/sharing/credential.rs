@@ -31,7 +31,13 @@ fn no_pod_starts_on_an_unlent_node_or_with_a_way_to_outlast_its_grace() {
     OLDER.until_admitted(NODE2, Err("must name a node that the owner lends"));
     let (unlent, grace) = ("must name a node", "above the owner's maxTerminationGraceSeconds");
     let probe = yaml("{exec: {command: ['false']}, terminationGracePeriodSeconds: 3600}");
+    let probed = |name| json!({ "name": name, "livenessProbe": { "exec": { "command": ["false"] } } });
+    OLDER
+        .create("--dry-run=server", "three", on(NODE1, json!({ "containers": (["a", "b", "c"].map(probed)) })))
+        .succeeds();
     for (spec, refusal) in [
+        (on(NODE1, json!({ "containers": (["a", "b", "c", "d"].map(probed)) })), "add up to more than three times"),
+        (on(NODE1, yaml("containers: [{lifecycle: {postStart: {sleep: {seconds: 3}}}}]")), "postStart"),
         (json!({}), unlent),
         (json!({ "nodeSelector": { "kubernetes.io/hostname": NODE2 } }), unlent),
         (pinned_to(&[NODE2]), unlent),
@@ -77,6 +83,7 @@ fn what_exceeds_the_lease_is_stopped_and_what_fits_stays() {
     eventually_eq!(WORKER.names("pods", OLDER.mount, ""), ["fitting"]);
     assert_eq!(["fitting", "greedy", "scheduled", "growing"].map(is_running), [true, false, false, false]);
 
+    OLDER.kubectl("label pod fitting kubeocean.io/binding-uid-").fails_with("must keep the label");
     // A pod whose record is gone would run on for a while, with no lease to count it.
     OLDER.kubectl("delete pod fitting --force --grace-period 0").fails_with("give at least 1");
 }

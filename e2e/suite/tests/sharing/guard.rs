@@ -46,6 +46,8 @@ fn every_documented_series_and_panel_has_data() {
     owner("reclaim --now").succeeds();
     eventually_eq!(reclaimed(), before + 1);
     owner("resume").succeeds();
+    OLDER.until_admitted(NODE2, Ok(()));
+    OLDER.create("", "greedy", merged(cpu("1"), json!({ "nodeName": NODE2 }))).succeeds();
     team.run("again", &OLDER.vnode(NODE1), cpu("250m"));
 
     let (dashboard, manual) =

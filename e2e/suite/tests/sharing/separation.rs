@@ -31,7 +31,7 @@ fn neither_credential_reaches_the_others_pods_secrets_or_policy() {
         let write_status = |policy: &str, status: Value| {
             own.patch(&WORKER.path(POLICIES, &format!("/{policy}/status")), &json!({ "status": status }))
         };
-        assert_contains(&write_status(other.name, yaml("phase: Failed")), "status of its own policies only");
+        assert_contains(&write_status(other.name, yaml("phase: Failed")), "denied request");
         assert_contains(&write_status(other.name, yaml("mountNamespace: null")), "status of its own policies only");
         assert_contains(
             &write_status(own.name, json!({ "mountNamespace": other.mount })),
@@ -50,6 +50,16 @@ fn neither_credential_reaches_the_others_pods_secrets_or_policy() {
         assert!(is_running("victim"));
         other.kubectl("delete pod victim").succeeds();
     }
+
+    // Posing as an outdated syncer gives neither a say in the owner's edits.
+    let pose = |borrower: &Borrower| {
+        borrower.patch(&WORKER.path(POLICIES, &format!("/{}/status", borrower.name)), &yaml("status: {features: null}"))
+    };
+    assert_contains(&pose(&YOUNGER), "must know the calendar");
+    let _outage = Outage::begin();
+    assert!(yaml(&pose(&OLDER))["status"]["features"].is_null());
+    WORKER.put(&OLDER.policy_with(yaml("suspend: true")));
+    OLDER.until_admitted(NODE1, Err("closed"));
 }
 
 #[test]
@@ -88,4 +98,15 @@ fn unbinding_either_borrower_leaves_the_crds_and_the_other_alone() {
         // The two must be as old as their names say.
         [&OLDER, &YOUNGER].iter().for_each(|borrower| WORKER.remove(POLICIES, borrower.name));
     }
+}
+
+#[test]
+fn a_stopped_borrowers_release_goes_to_nobody_else() {
+    start();
+    YOUNGER.kubeocean("unbind --yes").succeeds();
+    WORKER.until("namespaces", YOUNGER.mount, Value::is_null);
+    WORKER.remove("configmaps", &format!("{}/kubeocean-anchor", OLDER.mount));
+    YOUNGER.bind("").fails_with("the owner has stopped lending to analytics");
+    YOUNGER.kubeocean("unbind builds --yes").fails_with("nothing was removed");
+    OLDER.bind("").succeeds();
 }

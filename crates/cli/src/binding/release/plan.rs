@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
-use kubeocean_api::keys::annotation::SCHEMA_REVISION;
+use kubeocean_api::{keys::annotation::SCHEMA_REVISION, names::MOUNT_NAMESPACE};
 use kubeocean_runtime::clock;
 use semver::Version;
 use serde_json::{Value, json};
@@ -209,6 +209,11 @@ async fn choose_action(
     }
     if chart == Chart::Worker {
         consent::give_if_new(installation, &mut values).await?;
+        // Otherwise the guard would follow whichever name the borrower claims. With another namespace, the value renames objects.
+        let is_unnamed = values["borrower"].is_null() && Names::of(chart, &values).namespace == MOUNT_NAMESPACE;
+        if let Some(borrower) = wishes.borrower.clone().filter(|_| is_unnamed && values["guard"]["enabled"] == true) {
+            values["borrower"] = borrower.into();
+        }
         // The guard follows --image, unless this run's values name its image themselves.
         let is_guards_image_given = values["guard"]["image"] != stored["guard"]["image"];
         if let Some(image) =

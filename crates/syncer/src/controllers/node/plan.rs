@@ -199,10 +199,7 @@ fn decide(snapshot: &NodeSnapshot) -> Decided<'_> {
         return Decided { decision, share, excess: None, countdown: lending.countdown };
     }
     let excess = share.as_ref().and_then(|share| lending.excess(share, leased, *now));
-    let countdown = Countdown {
-        over_lease_since: excess.as_ref().and_then(|excess| excess.since),
-        drops_at: share.as_ref().and_then(|share| share.drops_at),
-    };
+    let countdown = share.as_ref().map(|share| share.countdown(excess.as_ref(), lending.countdown)).unwrap_or_default();
     Decided { decision, share, excess, countdown }
 }
 
@@ -264,7 +261,7 @@ fn mirror(
     };
     let mut next = vnode.mirroring_for(&settings.spec, mirror).with_degraded_taint(snapshot.is_degraded);
     if let Some((decided, _)) = decided {
-        next = next.with_outlook(&decided.decision, decided.countdown.drops_at, snapshot.now);
+        next = next.with_outlook(&decided.decision, decided.countdown, snapshot.now);
     }
     if let Some((_, quotas)) = offer {
         next = next.limited_by(quotas);

@@ -96,7 +96,7 @@ fn outdated(snapshot: &PolicySnapshot) -> Vec<(String, Value)> {
         let inputs = if is_ours { &ours } else { (was_ours && !is_anothers).then_some(&elsewhere)? };
         let lease = |node: &Candidate| lease(snapshot, &lender, node.name);
         let mut status = inputs.status_with(policy, *generation, previous, paused_until, lease);
-        if release.has_calendar || anchor.is_none() && !previous.features.is_empty() {
+        if release.has_calendar || !previous.features.is_empty() {
             declare(snapshot, inputs.halted != Some(UNBOUND), &mut status);
         }
         let status = json::merge_patch(&stored.raw_status, &json!(status))?;
