@@ -10,6 +10,7 @@ use std::{
 use serde_json::{Value, json};
 
 const POLICY: &str = include_str!("../../../examples/policy.yaml");
+const CALENDAR: &str = include_str!("../../../examples/policy-calendar.yaml");
 const POLICY_PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/policy.yaml");
 const WORKER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/worker-snapshot.yaml");
 
@@ -50,6 +51,42 @@ fn gives_each_nodes_lease_and_the_next_edge() {
         serde_json::from_str::<Value>(&always).unwrap(),
         json!({ "active": true, "nextTransition": null, "nodes": [] })
     );
+}
+
+#[test]
+fn follows_the_calendar_however_its_dates_are_typed() {
+    let typed = CALENDAR.replace("\"2027-01-01\"", "2027/1/1").replace('"', "");
+    for policy in [CALENDAR, &typed] {
+        let cpu = |at| data(policy, at)["nodes"][0]["lease"]["cpu"].clone();
+        assert_eq!(["2027-01-01 12:00", "2027-01-01 20:00", "2027-02-12 12:00"].map(cpu), ["1900m", "1200m", "1900m"]);
+        assert_eq!(data(policy, "2027-11-10 20:00")["nextTransition"], "2027-11-12T16:00:00Z");
+        let sale = preview(policy, &["--at", "2027-11-10 20:00"]).unwrap();
+        assert!(sale.contains("Note: this is a blackout: sale."), "{sale}");
+        assert!(sale.contains(&format!("Fri  {}  2027-11-12", "·".repeat(48))), "{sale}");
+    }
+    let ambiguous = preview(CALENDAR.replace("2027-01-01", "01/02/2027"), &[]).unwrap_err();
+    assert!(
+        ambiguous.contains("line 12: spec.timeWindows[2].dates[0]") && ambiguous.contains("ambiguous"),
+        "{ambiguous}"
+    );
+}
+
+#[test]
+fn warns_of_shares_that_add_up_or_leave_nothing() {
+    let policy = |name: &str, limits: &str| {
+        format!(
+            "---\n{{kind: ResourceLeasingPolicy, metadata: {{name: {name}}}, spec: {{cluster: {name}, resourceLimits: [{limits}]}}}}\n"
+        )
+    };
+    let half = "{resource: cpu, percent: 50}, {resource: memory, quantity: 1Gi}";
+    for (older, expected) in [
+        (half, "percentages add up: while all are open, 100% of a node's free cpu is lent (a 50%, b 50%)"),
+        ("{resource: cpu, quantity: 1}", "a is served first and has no limit on memory"),
+    ] {
+        let shown = preview(policy("a", older) + &policy("b", half), &[]).unwrap();
+        let warnings: Vec<_> = shown.lines().filter(|line| line.starts_with("warning: ")).collect();
+        assert!(matches!(warnings[..], [only] if only.contains(expected)), "{shown}");
+    }
 }
 
 #[test]

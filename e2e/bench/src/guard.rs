@@ -45,8 +45,10 @@ pub fn measure(report: &mut Report) {
 
     progress(&format!("Adding {} leased pods", NODES * PODS_PER_NODE));
     let leased = |index| {
-        let spec =
-            yaml("spec: {priorityClassName: kubeocean-leased, volumes: null, containers: [{volumeMounts: null}]}");
+        let spec = yaml(
+            "{metadata: {labels: {kubeocean.io/binding-uid: none}},
+              spec: {priorityClassName: kubeocean-leased, volumes: null, containers: [{volumeMounts: null}]}}",
+        );
         let pod = fleet::pod(&format!("leased-{index}"), &format!("n{}", index % NODES), 0);
         (format!("/api/v1/namespaces/{MOUNT}/pods"), merged(pod, spec))
     };
