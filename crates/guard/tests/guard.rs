@@ -225,6 +225,20 @@ async fn a_guard_that_starts_judges_what_came_while_it_was_down_but_the_first_on
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_first_guard_does_not_take_the_owners_growth_for_a_lowered_limit() {
+    let worker =
+        Worker::lending("{forceReclaim: true, timeWindows: [{resourceLimits: [{resource: cpu, percent: 50}]}]}").await;
+    worker.add_pod("mount/app", 4, "{}");
+    worker.until("12:01:00").await;
+    worker.guard.take();
+    worker.api.delete_now("guardstates", "mount");
+    worker.add_pod("owner/grown", 4, "{}");
+    worker.start();
+    worker.until("13:00:00").await;
+    assert_eq!(worker.deletes(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_pod_that_is_not_placed_when_its_node_closes_goes_although_running_ones_stay() {
     let worker = Worker::lending("timeWindows: [{end: '12:29'}]").await;
     let pin = "{nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [lent]}]}]}";

@@ -125,8 +125,10 @@ pub fn plan_node(snapshot: &NodeSnapshot) -> NodePlan {
         (earlier, true) => earlier.check(pods, share.as_ref().map(|share| &share.lease), lease_soon, *now),
         (earlier, false) => (earlier, Vec::new()),
     };
+    // The first guard has seen no other limits, so it takes none to have dropped.
+    let as_found = || Some(share.as_ref()?.countdown(None, Countdown::default()));
     let (excess, countdown) =
-        excess(snapshot, share.as_ref(), &checked, last.map(record::countdown).unwrap_or_default());
+        excess(snapshot, share.as_ref(), &checked, last.map(record::countdown).or_else(as_found).unwrap_or_default());
     let reopens = decision.schedule().and_then(|schedule| schedule.next_transition(*now));
     let record =
         record::of(&decision, reopens.filter(|time| decide(*time).why_closed().is_none()), countdown, last, *now);

@@ -172,8 +172,10 @@ fn a_drop_at_an_edge_evicts_only_what_no_longer_fits_after_notice() {
         assert_eq!(worker.share("a", time("11:00")).0.changes_at, Some(time("11:56")));
     }
     assert_eq!(dropping(json!({})).follow("a", &["11:56", "12:05"]), ["10", "5"]);
-    let forced = dropping(json!({ "forceReclaim": true }));
-    assert_eq!(forced.running(&[("owner", 5)]).follow("a", &["10:00", "11:00"]), ["5", "5"], "the owner grew");
+    let (forced, mut recorded) = (dropping(json!({ "forceReclaim": true })), Countdown::default());
+    forced.follow_from(&mut recorded, "a", &["09:00"]);
+    let grown = forced.running(&[("owner", 5)]);
+    assert_eq!(grown.follow_from(&mut recorded, "a", &["10:00", "11:00"]), ["5", "5"], "the owner grew");
     let brief = dropping(
         json!({ "forceReclaim": true, "gracefulReclaimPeriodSeconds": 43_200, "reclaimNoticeSeconds": 43_500 }),
     );

@@ -110,17 +110,27 @@ async fn a_syncer_that_starts_opens_nothing_before_it_knows_the_pauses() {
     assert_eq!(world.physical_pods_created("eager"), 0);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_worker_with_an_earlier_chart_lends_and_is_told_nothing_new() {
+cases!(a_worker_with_an_earlier_chart_lends {
+    and_is_told_nothing_new: (false, json!(["Active", null, null])),
+    and_keeps_what_was_declared_before_a_rollback: (
+        true,
+        json!(["Active", ["Calendar", "Sharing"], "kubeocean-worker"])
+    ),
+});
+
+async fn a_worker_with_an_earlier_chart_lends(was_declared: bool, expected: Value) {
     let world = World::new().await;
     world.kill_syncer();
+    if !was_declared {
+        world.worker.edit(POLICIES, POLICY, |policy| policy["status"] = json!({}));
+    }
     world.worker.edit("configmaps", ANCHOR, |anchor| anchor["data"] = json!({}));
     world.worker.inject("list watch", PAUSES, Fault::Refuse(403));
     world.start_syncer();
     world.run_pod("app", json!({})).await;
     world.settle().await;
     let status = &world.policy(POLICY)["status"];
-    assert_eq!(json!([status["phase"], status["features"], status["mountNamespace"]]), json!(["Active", null, null]));
+    assert_eq!(json!([status["phase"], status["features"], status["mountNamespace"]]), expected);
 }
 
 fn dropping(spec: Value) -> Value {
