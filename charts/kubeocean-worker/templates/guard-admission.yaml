@@ -49,7 +49,7 @@ spec:
     - message: >-
         the graces of the containers with liveness or startup probes add up to more than three times the owner's
         maxTerminationGraceSeconds, so give those probes a shorter terminationGracePeriodSeconds
-      expression: "!variables.isLent || variables.probeGraces.sum() <= 3 * [variables.entry.maxGraceSeconds, 2].max()"
+      expression: "!variables.isLent || variables.probeGraces.sum() <= 3 * [int(variables.entry.maxGraceSeconds), 2].max()"
     # Other borrowers would count a pod without it as the owner's.
     - message: a leased pod must have the label kubeocean.io/binding-uid
       expression: object.metadata.?labels[?'kubeocean.io/binding-uid'].hasValue()
