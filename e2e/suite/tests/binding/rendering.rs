@@ -81,6 +81,20 @@ fn writing_services_and_policies_takes_consent_and_a_worker_that_can_check_range
     }
 }
 
+/// Only an API server compiles CEL, and the tests that use these policies are long.
+#[test]
+fn the_worker_accepts_the_admission_policies_of_the_guard_and_of_a_further_borrower() {
+    for borrower in ["", "--set borrower=builds,namespace.name=builds"] {
+        let options = format!("--kube-version 1.31.0 --set guard.enabled=true,services.enabled=true {borrower}");
+        let mut policies = objects(&render("helm", "kubeocean-worker", &options).succeeds());
+        policies.retain(|object| object["kind"] == "ValidatingAdmissionPolicy");
+        assert!(policies.iter().any(|policy| policy.name().starts_with("kubeocean-guard-create")));
+        for policy in policies {
+            WORKER.kubectl("apply --dry-run=server -f -").input(policy.to_string()).succeeds();
+        }
+    }
+}
+
 #[test]
 #[ignore = "long"]
 fn rendered_charts_apply_upgrade_and_show_no_drift_and_a_quota_keeps_lending_stopped() {
