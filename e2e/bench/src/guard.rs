@@ -27,7 +27,7 @@ const FEW_NODES: usize = 10;
 
 pub fn measure(report: &mut Report) {
     lab::control("stop-api computing");
-    FIRST.chart(&format!("--set guard.enabled=true,guard.replicas=0,borrower={}", FIRST.binding));
+    FIRST.chart(&format!("--set guard.enabled=true,guard.nodeSelector.none=none,borrower={}", FIRST.binding));
     let lend = |few: Value, all: Value| {
         let names = Vec::from_iter((0..FEW_NODES).map(|index| format!("n{index}")));
         let term =
