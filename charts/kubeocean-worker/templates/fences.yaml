@@ -14,7 +14,7 @@ spec:
     matchExpressions:
       - scopeName: PriorityClass
         operator: NotIn
-        values: {{ prepend .Values.allowedPriorityClasses (print "kubeocean-leased" (include "worker.suffix" .)) | uniq | toJson }}
+        values: {{ prepend (default list .Values.allowedPriorityClasses) (print "kubeocean-leased" (include "worker.suffix" .)) | uniq | toJson }}
 {{- with .Values.quota }}
 ---
 apiVersion: v1

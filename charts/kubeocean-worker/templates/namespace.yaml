@@ -4,7 +4,7 @@
 {{- if .Values.features.namespace }}
 {{- $namespace := .Values.namespace }}
 {{- $live := dig "metadata" dict (lookup "v1" "Namespace" "" $namespace.name) }}
-{{- $labels := merge (dict) $namespace.labels (dict "pod-security.kubernetes.io/enforce" $namespace.podSecurity) }}
+{{- $labels := merge (dict) (default dict $namespace.labels) (dict "pod-security.kubernetes.io/enforce" $namespace.podSecurity) }}
 {{- $metadata := dict "labels" $labels "annotations" (merge (dict) (default dict $namespace.annotations)) }}
 {{- /* A namespace that is marked to be kept stays so: `kubeocean bind` marks those that it did not make. */}}
 {{- if eq (dig "annotations" "helm.sh/resource-policy" "" $live) "keep" }}

@@ -7,7 +7,7 @@
 {{- with .sysctls }}{{ $_ := set $security "sysctls" . }}{{ end -}}
 serviceAccountName: {{ $values.serviceAccount.name | quote }}
 enableServiceLinks: false
-securityContext: {{ mergeOverwrite $security $values.podSecurityContext | toJson }}
+securityContext: {{ mergeOverwrite $security (default dict $values.podSecurityContext) | toJson }}
 {{- with $global.imagePullSecrets }}
 imagePullSecrets:
   {{- range . }}
@@ -35,15 +35,15 @@ affinity:
 {{/* What every container of kubeocean has. Takes root and component. */}}
 {{- define "kubeocean.containerSettings" -}}
 {{- $values := index .root.Values .component -}}
-{{- $image := merge (dict) $values.image .root.Values.image -}}
-{{- $registry := default $image.registry .root.Values.global.imageRegistry | trimSuffix "/" -}}
+{{- $image := merge (dict) (default dict $values.image) .root.Values.image -}}
+{{- $registry := default $image.registry .root.Values.global.imageRegistry | default "" | trimSuffix "/" -}}
 {{- $security := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
 {{- $tag := default .root.Chart.AppVersion $image.tag -}}
 {{- /* A values file gives numbers as floats, which print as 2.0270101e+07. */ -}}
 {{- if and (kindIs "float64" $tag) (eq (floor $tag) (float64 $tag)) }}{{ $tag = int64 $tag }}{{ end -}}
 image: {{ printf "%s:%v" (list $registry $image.repository | compact | join "/") $tag | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
-securityContext: {{ mergeOverwrite $security $values.containerSecurityContext | toJson }}
+securityContext: {{ mergeOverwrite $security (default dict $values.containerSecurityContext) | toJson }}
 resources: {{ toJson $values.resources }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end -}}
@@ -65,17 +65,17 @@ topologySpreadConstraints:
     whenUnsatisfiable: ScheduleAnyway
     labelSelector: {matchLabels: {app.kubernetes.io/part-of: kubeocean, app.kubernetes.io/component: {{ .component }}}}
     matchLabelKeys: [k8s-app]
-volumes: {{ concat .volumes $values.volumes | toJson }}
+volumes: {{ concat .volumes (default list $values.volumes) | toJson }}
 containers:
   - name: {{ .component }}
     {{- include "kubeocean.containerSettings" . | nindent 4 }}
-    args: {{ concat $args $values.extraArgs | toJson }}
+    args: {{ concat $args (default list $values.extraArgs) | toJson }}
     env:
       - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
       - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
       - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
     ports: {{ toJson $ports }}
-    volumeMounts: {{ concat .mounts $values.volumeMounts | toJson }}
+    volumeMounts: {{ concat .mounts (default list $values.volumeMounts) | toJson }}
     {{- if $values.healthProbe.enabled }}
     {{- range $probe, $path := dict "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
     {{ $probe }}: {{ merge (dict) (index $values.healthProbe $probe) (dict "timeoutSeconds" 5 "httpGet" (dict "path" $path "port" (int $values.healthProbe.port))) | toJson }}

@@ -4,7 +4,7 @@ kind: Namespace
 metadata:
   name: {{ .Values.namespace.name | quote }}
   {{- include "kubeocean.keepNamespace" .Values.namespace.name }}
-  labels: {{- merge (dict) .Values.namespace.labels (include "kubeocean.labels" . | fromYaml) | toYaml | nindent 4 }}
+  labels: {{- merge (dict) (default dict .Values.namespace.labels) (include "kubeocean.labels" . | fromYaml) | toYaml | nindent 4 }}
 ---
 {{- end }}
 # For pods that only inform the scheduler and never run: placeholders for the host ports that a worker's own pods hold,

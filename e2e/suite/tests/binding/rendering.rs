@@ -60,6 +60,26 @@ fn values_reach_the_anchor_and_the_namespace_or_are_refused_by_name() {
     }
 }
 
+/// Helm drops a key that has no value, and the chart's default with it.
+#[test]
+#[ignore = "long"]
+fn a_key_that_is_left_empty_counts_as_empty_or_is_refused_by_name() {
+    for chart in ["kubeocean", "kubeocean-worker", "kubeocean-nodegroup"] {
+        let defaults = yaml(&lab::read(&format!("charts/{chart}/values.yaml")));
+        let mut left = vec![(String::new(), &defaults)];
+        while let Some((prefix, values)) = left.pop() {
+            for (key, value) in values.as_object().into_iter().flatten() {
+                let path = format!("{prefix}{key}");
+                match render("helm", chart, &format!("--set {path}=null")).attempt() {
+                    Ok(rendered) => assert!(!rendered.contains("<nil>") && !rendered.contains("%!"), "{chart}: {path}"),
+                    Err(refusal) => assert_contains(&refusal, &format!("missing property '{key}'")),
+                }
+                left.push((format!("{path}."), value));
+            }
+        }
+    }
+}
+
 #[test]
 fn writing_services_and_policies_takes_consent_and_a_worker_that_can_check_ranges() {
     for helm in HELMS {
