@@ -7,6 +7,7 @@ mod metrics;
 mod node;
 mod pod;
 mod publish;
+mod requests;
 mod stores;
 
 use std::sync::Arc;

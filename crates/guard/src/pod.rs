@@ -1,10 +1,14 @@
 //! What the guard keeps of a pod. Finished pods hold nothing, and are not kept.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use kubeocean_api::keys::{annotation, label};
 use kubeocean_leasing::{Resources, requests, share::Neighbour};
 use kubeocean_runtime::Object;
 use kubeocean_translate::{node::guard::pinned_node, pod::is_finished};
+
+use crate::requests::SharedRequests;
 
 /// Any pod in the mount namespace, whatever its labels say.
 #[derive(Debug, PartialEq)]
@@ -17,14 +21,14 @@ pub struct BorrowersPod {
     pub created: Timestamp,
     /// As the borrower states it. It only orders the borrower's own pods.
     pub priority: i64,
-    pub requests: Resources,
+    pub requests: Arc<Resources>,
     pub grace: i64,
     /// The grace of its deletion, once that has begun.
     pub deletion_grace: Option<i64>,
 }
 
 impl BorrowersPod {
-    pub fn read(Object { metadata, data, .. }: Object) -> Option<Self> {
+    pub fn read(Object { metadata, data, .. }: Object, shared: &SharedRequests) -> Option<Self> {
         let (spec, status) = (&data["spec"], &data["status"]);
         let deletion_grace = metadata.deletion_timestamp.map(|_| metadata.deletion_grace_period_seconds.unwrap_or(0));
         let placed_on = spec["nodeName"].as_str();
@@ -40,7 +44,7 @@ impl BorrowersPod {
             node: placed_on.or_else(|| pinned_node(spec)).unwrap_or_default().to_owned(),
             is_placed: placed_on.is_some(),
             created: metadata.creation_timestamp?.0,
-            requests: requests::of_pod(spec, status),
+            requests: shared.share(requests::of_pod(spec, status)),
             grace: spec["terminationGracePeriodSeconds"].as_i64().unwrap_or_default(),
             deletion_grace,
         })
@@ -53,17 +57,17 @@ pub struct OtherPod {
     pub node: Box<str>,
     namespace: Box<str>,
     is_marked: bool,
-    requests: Resources,
+    requests: Arc<Resources>,
 }
 
 impl OtherPod {
-    pub fn read(Object { metadata, data, .. }: Object) -> Option<Self> {
+    pub fn read(Object { metadata, data, .. }: Object, shared: &SharedRequests) -> Option<Self> {
         let (spec, status) = (&data["spec"], &data["status"]);
         Some(Self {
             node: spec["nodeName"].as_str().filter(|_| !is_finished(status))?.into(),
             namespace: metadata.namespace?.into(),
             is_marked: metadata.labels.is_some_and(|labels| labels.contains_key(label::BINDING_UID)),
-            requests: requests::of_pod(spec, status),
+            requests: shared.share(requests::of_pod(spec, status)),
         })
     }
 

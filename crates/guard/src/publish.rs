@@ -3,14 +3,16 @@
 use std::{cell::RefCell, collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::{api::rbac::v1::ClusterRole, apimachinery::pkg::apis::meta::v1::Time};
-use kube::Client;
+use k8s_openapi::{
+    api::rbac::v1::ClusterRole,
+    apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
+};
+use kube::{Client, Resource};
 use kubeocean_api::{
     GuardState,
     guard::{GuardSpec, GuardedNode},
 };
 use kubeocean_runtime::{ApiError, Controller, Objects, Requeue};
-use serde_json::{Value, json};
 
 use crate::{metrics::VALID_UNTIL, node::NodeState, stores::Stores};
 
@@ -25,7 +27,7 @@ type States = BTreeMap<String, Arc<NodeState>>;
 pub struct Publisher<'a> {
     stores: &'a Stores,
     objects: Objects,
-    owners: Value,
+    owners: Vec<OwnerReference>,
     written: RefCell<Option<Written>>,
 }
 
@@ -60,13 +62,10 @@ impl<'a> Publisher<'a> {
             Some(name) => Objects::of::<ClusterRole>(client).get(name).await?,
             None => None,
         };
-        let owners = role.iter().map(|role| {
-            let (name, uid) = (&role.metadata.name, &role.metadata.uid);
-            json!({ "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "name": name, "uid": uid })
-        });
+        let owners = role.and_then(|role| ClusterRole { metadata: role.metadata, ..Default::default() }.owner_ref(&()));
         // The answer would only repeat what was sent.
         let objects = objects.without(["spec"]).because("the guard's decisions hold for another minute");
-        let publisher = Self { stores, objects, owners: owners.collect(), written: RefCell::default() };
+        let publisher = Self { stores, objects, owners: Vec::from_iter(owners), written: RefCell::default() };
         Ok((publisher, stored.map(|stored| stored.nodes)))
     }
 }
@@ -109,10 +108,10 @@ impl Controller for Publisher<'_> {
         let entry = |(node, state): (&String, &Arc<NodeState>)| {
             (node.clone(), GuardedNode { used: state.checked.used().to_text(), ..state.record.clone() })
         };
-        let mut object = json!({ "metadata": { "name": name, "ownerReferences": self.owners } });
-        object["spec"] =
-            json!(GuardSpec { valid_until: Some(Time(valid_until)), nodes: write.states.iter().map(entry).collect() });
-        self.objects.apply(name, &object).await?;
+        let spec = GuardSpec { valid_until: Some(Time(valid_until)), nodes: write.states.iter().map(entry).collect() };
+        let mut object = GuardState::new(name, spec);
+        object.metadata.owner_references = Some(self.owners.clone());
+        self.objects.apply_typed(name, object).await?;
         self.written.replace(Some(write.clone()));
         VALID_UNTIL.set_amount(&[], valid_until.as_second() as f64);
         tokio::time::sleep(PAUSE_AFTER_WRITES).await;

@@ -11,8 +11,9 @@ use kubeocean_translate::{anchor::Anchor, node::WorkerNode, pod::UNREAD_FOR_REQU
 
 use crate::{
     Config,
-    node::NodeState,
+    node::{LendersNode, NodeState},
     pod::{BorrowersPod, OtherPod},
+    requests::SharedRequests,
 };
 
 /// The publisher's only key.
@@ -20,7 +21,7 @@ pub const ALL: &str = "all";
 
 pub struct Stores {
     pub config: Config,
-    pub nodes: Cache<WorkerNode>,
+    pub nodes: Cache<LendersNode>,
     /// These two are indexed by node.
     pub pods: Cache<BorrowersPod>,
     pub other_pods: Cache<OtherPod>,
@@ -39,10 +40,11 @@ impl Stores {
         // Only the affinity says where a pod goes that is not placed yet.
         let own = pods.within(mount).without(UNREAD_FOR_REQUESTS.into_iter().filter(|field| *field != "spec.affinity"));
         let nodes = Objects::of::<Node>(client).without(WorkerNode::UNREAD);
+        let (of_own, of_others) = (SharedRequests::default(), SharedRequests::default());
         Self {
-            nodes: Cache::new(nodes, |node| WorkerNode::read(node.metadata, &node.data)),
-            pods: Cache::new(own, BorrowersPod::read).indexed_by(|pod| vec![pod.node.clone()]),
-            other_pods: Cache::new(pods.without(UNREAD_FOR_REQUESTS), OtherPod::read)
+            nodes: Cache::new(nodes, LendersNode::read),
+            pods: Cache::new(own, move |pod| BorrowersPod::read(pod, &of_own)).indexed_by(|pod| vec![pod.node.clone()]),
+            other_pods: Cache::new(pods.without(UNREAD_FOR_REQUESTS), move |pod| OtherPod::read(pod, &of_others))
                 .with_fields(&format!("metadata.namespace!={mount}"))
                 .indexed_by(|pod| vec![pod.node.to_string()]),
             policies: Cache::new(Objects::of::<ResourceLeasingPolicy>(client), |policy| {

@@ -9,7 +9,7 @@ const DECIMAL_SUFFIXES: [(&str, i32); 10] =
 const MAX_TEXT_LENGTH: usize = 64;
 
 /// A quantity from zero to [`Quantity::MAX`], in billionths. Arithmetic stops at those bounds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Quantity(i128);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

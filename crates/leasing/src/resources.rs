@@ -14,7 +14,7 @@ pub const HUGEPAGES: &str = "hugepages-";
 
 /// A `ResourceList`, as a vector sorted by name. One is kept for every pod of a worker, and a map would take four times
 /// the memory.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Resources(Vec<(Cow<'static, str>, Quantity)>);
 
 impl Resources {

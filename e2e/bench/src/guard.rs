@@ -69,6 +69,9 @@ pub fn measure(report: &mut Report) {
         [from, to - 1].map(|index| deleted.lock()[index].duration_since(deadline).as_secs_f64())
     };
 
+    report.note("Guard: peak through a start", counters::memory(guard.0.id(), "VmHWM"), "MiB");
+    report.note("Guard: the binary's own pages", counters::memory(guard.0.id(), "RssFile"), "MiB");
+
     progress("Reclaiming ten nodes");
     let (few, deadline) = window_ending(10);
     lend(few.clone(), json!({}));

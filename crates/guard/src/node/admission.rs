@@ -79,7 +79,7 @@ impl Checked {
         new.sort_by(|a, b| (a.created, &a.name).cmp(&(b.created, &b.name)));
         let mut failing = Vec::new();
         for pod in new {
-            let (mut wanted, earlier) = (pod.requests.clone(), earlier(&pod));
+            let (mut wanted, earlier) = (Resources::clone(&pod.requests), earlier(&pod));
             earlier.inspect(|earlier| wanted.subtract(&earlier.requests));
             if fit(&wanted, &bound, &occupancy) == Fit::Now {
                 occupancy.staying.add(&wanted);

@@ -2,6 +2,7 @@
 
 mod admission;
 mod plan;
+mod read;
 mod record;
 
 use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
@@ -10,23 +11,32 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use kubeocean_api::guard::GuardedNode;
 use kubeocean_runtime::{ApiError, Controller, Requeue, objects::with_grace};
+use tokio::sync::Semaphore;
 
-pub use self::plan::{Cause, NodeState, Progress};
 use self::plan::{Deletion, NodePlan, NodeSnapshot, plan_node};
+pub use self::{
+    plan::{Cause, NodeState, Progress},
+    read::LendersNode,
+};
 use crate::{metrics, stores::Stores};
+
+/// Each call in flight has a connection of its own, with its buffers.
+const DELETES_AT_ONCE: usize = 16;
 
 pub struct NodeController<'a> {
     stores: &'a Stores,
     /// What an earlier guard recorded of the nodes that this one has yet to decide. `None` if there was no earlier guard.
     stored: RefCell<Option<BTreeMap<String, GuardedNode>>>,
+    deletes: Semaphore,
 }
 
 impl<'a> NodeController<'a> {
     pub fn new(stores: &'a Stores, stored: Option<BTreeMap<String, GuardedNode>>) -> Self {
-        Self { stores, stored: RefCell::new(stored) }
+        Self { stores, stored: RefCell::new(stored), deletes: Semaphore::new(DELETES_AT_ONCE) }
     }
 
     async fn delete(&self, node: &str, Deletion { pod, grace, cause }: &Deletion) -> Result<(), ApiError> {
+        let _turn = self.deletes.acquire().await;
         let calls = self.stores.pods.objects().because(cause.in_words());
         self.stores.pods.write_through(calls.delete(&pod.name, &pod.uid, with_grace(*grace))).await?;
         metrics::count_deletion(&self.stores.borrower(), node, *cause);

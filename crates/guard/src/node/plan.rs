@@ -14,10 +14,10 @@ use kubeocean_leasing::{
     share::{Countdown, Excess, Neighbours, Share},
     state::LendingState,
 };
-use kubeocean_translate::node::WorkerNode;
 
 use super::{
     admission::{Checked, LEEWAY, PATIENCE},
+    read::LendersNode,
     record::{self, instant},
 };
 use crate::pod::{BorrowersPod, OtherPod};
@@ -33,7 +33,7 @@ pub struct NodeSnapshot {
     pub has_anchor: bool,
     pub policies: Vec<Arc<Policy>>,
     pub pauses: Vec<Arc<Pause>>,
-    pub node: Option<Arc<WorkerNode>>,
+    pub node: Option<Arc<LendersNode>>,
     pub pods: Vec<Arc<BorrowersPod>>,
     pub other_pods: Vec<Arc<OtherPod>>,
     pub previous: Option<Arc<NodeState>>,
@@ -115,7 +115,7 @@ pub fn plan_node(snapshot: &NodeSnapshot) -> NodePlan {
         // The binding's own selector can only take less, and is the borrower's business.
         let borrower =
             Borrower { node_selector: &Ok(Selector::default()), is_unbinding: false, has_anchor: snapshot.has_anchor };
-        let node = snapshot.node.as_deref().map(WorkerNode::for_leasing);
+        let node = snapshot.node.as_deref().map(LendersNode::for_leasing);
         lender.evaluate(&snapshot.borrower, borrower, node, record::history(last), time)
     };
     let decision = decide(*now);

@@ -12,7 +12,7 @@ use kube::{
     client::Body,
     core::{ListMeta, Request},
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
 use crate::{api::decode::Unread, metrics::API_CALLS};
@@ -213,8 +213,13 @@ impl Objects {
 
     /// Server-side apply, which creates or updates.
     pub async fn apply(&self, name: &str, object: &Value) -> Result<Object, ApiError> {
-        let patch = Patch::Apply(self.with_type(object));
-        self.send("apply", name, self.request().patch(name, &Self::patching().force(), &patch)).await
+        self.apply_typed(name, self.with_type(object)).await
+    }
+
+    /// The same for an object that states its own kind. A large one takes far less memory so than as a [`Value`].
+    pub async fn apply_typed(&self, name: &str, object: impl Serialize) -> Result<Object, ApiError> {
+        let request = self.request().patch(name, &Self::patching().force(), &Patch::Apply(object));
+        self.send("apply", name, request).await
     }
 
     /// Deletes the object with this UID and no successor of it. Returns it unless it is known to be gone.
