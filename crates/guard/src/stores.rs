@@ -18,6 +18,8 @@ use crate::{
 
 /// The publisher's only key.
 pub const ALL: &str = "all";
+/// Three large lists run at once, and pages of the usual size would be a third of the guard's peak memory.
+const PAGE: usize = 50;
 
 pub struct Stores {
     pub config: Config,
@@ -42,9 +44,12 @@ impl Stores {
         let nodes = Objects::of::<Node>(client).without(WorkerNode::UNREAD);
         let (of_own, of_others) = (SharedRequests::default(), SharedRequests::default());
         Self {
-            nodes: Cache::new(nodes, LendersNode::read),
-            pods: Cache::new(own, move |pod| BorrowersPod::read(pod, &of_own)).indexed_by(|pod| vec![pod.node.clone()]),
+            nodes: Cache::new(nodes, LendersNode::read).with_page_size(PAGE),
+            pods: Cache::new(own, move |pod| BorrowersPod::read(pod, &of_own))
+                .with_page_size(PAGE)
+                .indexed_by(|pod| vec![pod.node.clone()]),
             other_pods: Cache::new(pods.without(UNREAD_FOR_REQUESTS), move |pod| OtherPod::read(pod, &of_others))
+                .with_page_size(PAGE)
                 .with_fields(&format!("metadata.namespace!={mount}"))
                 .indexed_by(|pod| vec![pod.node.to_string()]),
             policies: Cache::new(Objects::of::<ResourceLeasingPolicy>(client), |policy| {

@@ -1,6 +1,9 @@
 //! The guard of a worker with 1,000 nodes, whose borrower is switched off.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -59,8 +62,9 @@ pub fn measure(report: &mut Report) {
 
     progress("Restarting the guard");
     let valid_until = || WORKER.get("guardstates", MOUNT)["spec"]["validUntil"].clone();
-    let (before, guard) = (valid_until(), start_guard());
+    let (before, started, guard) = (valid_until(), Instant::now(), start_guard());
     eventually!(valid_until() != before);
+    report.note("Guard: a start until its first write", started.elapsed().as_secs_f64(), "s");
     let (deleted, cpu) = (watch_deletions(&worker), counters::cpu(guard.0.id()));
     std::thread::sleep(Duration::from_secs(40));
     report.note("Guard: idle CPU", (counters::cpu(guard.0.id()) - cpu) / 40.0 * 1000.0, "mCPU");

@@ -21,7 +21,7 @@ pub use self::{
 use crate::{metrics, stores::Stores};
 
 /// Each call in flight has a connection of its own, with its buffers.
-const DELETES_AT_ONCE: usize = 16;
+const DELETES_AT_ONCE: usize = 64;
 
 pub struct NodeController<'a> {
     stores: &'a Stores,

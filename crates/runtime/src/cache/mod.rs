@@ -91,6 +91,11 @@ impl<T: PartialEq> Cache<T> {
         Self { selection: Selection { mention: Some(Finder::new(text).into_owned()), ..self.selection }, ..self }
     }
 
+    /// Smaller pages make a list take less memory, and more calls.
+    pub fn with_page_size(self, objects: usize) -> Self {
+        Self { selection: Selection { page: Some(objects), ..self.selection }, ..self }
+    }
+
     pub fn named(self, name: &str) -> Self {
         self.with_fields(&format!("metadata.name={name}"))
     }

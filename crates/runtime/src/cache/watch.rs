@@ -91,6 +91,8 @@ pub(crate) struct Selection {
     pub only_metadata: bool,
     /// Lists one object, only to learn where to watch from.
     pub only_changes: bool,
+    /// Objects in a page, if not [`PAGE`].
+    pub page: Option<usize>,
     /// Text that the JSON of every wanted object has.
     pub mention: Option<Finder<'static>>,
 }
@@ -236,7 +238,7 @@ impl<K: Fn(&ObjectMeta) -> bool, F: Fn(Event)> Watcher<'_, K, F> {
     }
 
     async fn page(&self, start: &str) -> Result<Vec<u8>, ApiError> {
-        let limit = if self.selection.only_changes { 1 } else { PAGE }.to_string();
+        let limit = if self.selection.only_changes { 1 } else { self.selection.page.unwrap_or(PAGE) }.to_string();
         let request = self.request("PartialObjectMetadataList", &[("limit", &limit), ("continue", start)]);
         let request = request.map_err(|error| self.objects.failure("list", "", error.to_string()))?;
         let _watchdog = Watchdog::start("a list");
