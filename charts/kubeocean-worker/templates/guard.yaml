@@ -100,6 +100,8 @@ spec:
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            # The allocator then returns freed memory at once, which lowers the peak of a start or a large reclaim.
+            - {name: MIMALLOC_PURGE_DELAY, value: "0"}
           ports: [{name: metrics, containerPort: 8080}]
           livenessProbe: {httpGet: {path: /healthz, port: 8081}, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: 8081}, timeoutSeconds: 5, periodSeconds: 5}

@@ -92,7 +92,7 @@ pub fn measure(report: &mut Report) {
     report.at_most("Guard: peak through a start and those", counters::memory(guard.0.id(), "VmHWM"), "MiB", 32.0);
 }
 
-/// With the chart's ServiceAccount.
+/// With the chart's ServiceAccount and variables.
 fn start_guard() -> Process {
     let file = lab::scratch("guard.kubeconfig");
     std::fs::write(&file, WORKER.kubeconfig_for(&WORKER.server(), &WORKER.token("default/kubeocean-guard"))).unwrap();
@@ -101,7 +101,11 @@ fn start_guard() -> Process {
         file.display(),
         FIRST.binding
     );
-    Process::start("guard", &local::binary(), &Vec::from_iter(flags.split(' ').map(str::to_owned)))
+    let pod = WORKER.get("deployments", "default/kubeocean-guard")["spec"]["template"]["spec"].take();
+    let variables = pod["containers"][0]["env"].items().iter();
+    let variables = variables.filter_map(|it| Some(format!("{}={}", it["name"].text(), it["value"].as_str()?)));
+    let words = variables.chain([local::binary().display().to_string()]).chain(flags.split(' ').map(str::to_owned));
+    Process::start("guard", "env".as_ref(), &Vec::from_iter(words))
 }
 
 /// When each leased pod was first seen to be deleted, in order.
