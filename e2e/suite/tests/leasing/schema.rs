@@ -53,10 +53,11 @@ fn policies_are_read_as_people_type_them_and_refused_with_the_cause() {
 }
 
 /// Changes to a policy that each have one unknown field, and its path.
+/// What can be read of each is open at all times. A window that had closed would reclaim, with another taint.
 const MISSPELT: [(&str, &str); 11] = [
-    ("spec: {blackouts: [{days: [mon], date: ['2027-01-01']}]}", "spec.blackouts[].date"),
+    ("spec: {blackouts: [{dates: ['2020-01-01'], day: [mon]}]}", "spec.blackouts[].day"),
     ("spec: {timeWindows: [{from: '22:00', until: '06:00'}]}", "spec.timeWindows[].from"),
-    ("spec: {timeWindows: [{start: '22:00', day: [mon]}]}", "spec.timeWindows[].day"),
+    ("spec: {timeWindows: [{start: '00:00', day: [mon]}]}", "spec.timeWindows[].day"),
     ("spec: {timeWindow: [{start: '22:00'}]}", "spec.timeWindow"),
     ("spec: {nodeSelectors: {nodeSelectorTerms: [{}]}}", "spec.nodeSelectors"),
     ("spec: {resourceLimit: [{resource: cpu, percent: 5}]}", "spec.resourceLimit"),
