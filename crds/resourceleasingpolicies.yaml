@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    kubeocean.io/schema-revision: "1"
+    kubeocean.io/schema-revision: "2"
   name: resourceleasingpolicies.cloud.tencent.com
 spec:
   group: cloud.tencent.com
@@ -112,9 +112,6 @@ spec:
                     rule: "(has(self.start) && self.start.trim() != '' ? self.start.find('[1-9][0-9]:[0-9]{2}|[0-9]:[0-9]{2}') : '0:00') != (has(self.end) && self.end.trim() != '' ? self.end.find('[1-9][0-9]:[0-9]{2}|[0-9]:[0-9]{2}') : '23:59')"
                 maxItems: 256
                 type: array
-                x-kubernetes-validations:
-                - message: has more than 1000 dates and ranges in all
-                  rule: "self.map(one, has(one.dates) ? size(one.dates) : 0).sum() <= 1000"
               cluster:
                 description: |-
                   The name of the ClusterBinding to lend to (not its clusterID). Of the policies that name it, the oldest
@@ -464,9 +461,6 @@ spec:
                     rule: "(has(self.start) && self.start.trim() != '' ? self.start.find('[1-9][0-9]:[0-9]{2}|[0-9]:[0-9]{2}') : '0:00') != (has(self.end) && self.end.trim() != '' ? self.end.find('[1-9][0-9]:[0-9]{2}|[0-9]:[0-9]{2}') : '23:59')"
                 maxItems: 256
                 type: array
-                x-kubernetes-validations:
-                - message: has more than 1000 dates and ranges in all
-                  rule: "self.map(one, has(one.dates) ? size(one.dates) : 0).sum() <= 1000"
               timeZone:
                 description: "The IANA time zone of all times and dates, such as `Europe/Berlin`. Default: `UTC`."
                 maxLength: 64

@@ -147,13 +147,6 @@ fn ordinal(first: usize) -> String {
     format!("int(n[{first}]) * 10000 + int(n[{}]) * 100 + int(n[{}])", first + 1, first + 2)
 }
 
-pub(super) fn few_dates() -> Value {
-    json!({
-        "rule": "self.map(one, has(one.dates) ? size(one.dates) : 0).sum() <= 1000",
-        "message": "has more than 1000 dates and ranges in all",
-    })
-}
-
 pub(super) fn moment_rules() -> Value {
     let shape = text_rule(
         r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?[Tt ] *([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,9})?)? *([Zz]|[-+]\d\d(:?\d\d)?)?)?\s*$",

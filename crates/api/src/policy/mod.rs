@@ -67,12 +67,12 @@ pub struct PolicySpec {
 
     /// When new pods may start: during any of these windows. None means always.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 256), extend("x-kubernetes-validations" = [calendar::few_dates()]))]
+    #[schemars(length(max = 256))]
     pub time_windows: Vec<TimeWindow>,
 
     /// When nothing is lent, whatever the windows say.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 256), extend("x-kubernetes-validations" = [calendar::few_dates()]))]
+    #[schemars(length(max = 256))]
     pub blackouts: Vec<Blackout>,
 
     /// Closes the vnodes and evicts their pods, until a time such as "2027-01-05T15:00:00Z". Without an offset it is in

@@ -14,6 +14,7 @@ use self::span::{DAY, Span, minute_of_day, read_moment, read_zone};
 use crate::{Invalid, limits::Limits};
 
 /// Of all windows together, and of all blackouts.
+/// The CRD cannot check this: Kubernetes 1.29 refuses a rule that adds up a mapped list, whose cost it cannot estimate.
 const MOST_DATES: usize = 1000;
 /// Between two listed dates every week is alike, but a clock change can hide a window in one of them.
 const TWO_WEEKS: SignedDuration = SignedDuration::from_hours(15 * 24);
