@@ -10,7 +10,7 @@ use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 use futures::future::join_all;
 use jiff::Timestamp;
 use kubeocean_api::guard::GuardedNode;
-use kubeocean_runtime::{ApiError, Controller, Requeue, clock, objects::with_grace};
+use kubeocean_runtime::{ApiError, Controller, Requeue, objects::with_grace};
 use tokio::sync::Semaphore;
 
 use self::plan::{Deletion, NodePlan, NodeSnapshot, plan_node};
@@ -33,11 +33,6 @@ pub struct NodeController<'a> {
 impl<'a> NodeController<'a> {
     pub fn new(stores: &'a Stores, stored: Option<BTreeMap<String, GuardedNode>>) -> Self {
         Self { stores, stored: RefCell::new(stored), deletes: Semaphore::new(DELETES_AT_ONCE) }
-    }
-
-    fn keep(&self, node: &String, plan: &NodePlan) {
-        self.stores.states.set(node, plan.state.clone().map(Arc::new));
-        metrics::count_reclaim(&self.stores.borrower(), node, plan.state.is_some(), &plan.progress);
     }
 
     async fn delete(&self, node: &str, Deletion { pod, grace, cause }: &Deletion) -> Result<(), ApiError> {
@@ -84,13 +79,9 @@ impl Controller for NodeController<'_> {
 
     async fn apply(&self, node: &String, plan: &NodePlan) -> Result<(), ApiError> {
         self.stored.borrow_mut().as_mut().map(|stored| stored.remove(node));
-        self.keep(node, plan);
-        let outcomes = join_all(plan.deletions.iter().map(|deletion| self.delete(node, deletion))).await;
-        // The node's next turn comes after all the others. Until then its state would hold a second copy of each pod.
-        if !outcomes.is_empty() {
-            self.keep(node, &plan_node(&self.observe(node, clock::now())));
-        }
-        outcomes.into_iter().collect()
+        self.stores.states.set(node, plan.state.clone().map(Arc::new));
+        metrics::count_reclaim(&self.stores.borrower(), node, plan.state.is_some(), &plan.progress);
+        join_all(plan.deletions.iter().map(|deletion| self.delete(node, deletion))).await.into_iter().collect()
     }
 
     fn requeue(plan: &NodePlan) -> Requeue {
