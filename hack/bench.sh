@@ -38,8 +38,12 @@ if [[ "$*" =~ --size[=\ ](streams|dns) ]]; then
     "$KUBEOCEAN_ROOT/e2e/lab/lab.sh" "$image" "$folder/kubeocean-bench" "$@"
 fi
 
-simulated() { "$KUBEOCEAN_ROOT/e2e/lab/lab.sh" run --simulated -- "$folder/kubeocean-bench" "$@"; }
-[[ ! "$*" =~ --size[=\ ]guard ]] || export KUBEOCEAN_LAB_MEMORY_GIB=${KUBEOCEAN_LAB_MEMORY_GIB:-12}
+traits=()
+simulated() { "$KUBEOCEAN_ROOT/e2e/lab/lab.sh" run --simulated "${traits[@]}" -- "$folder/kubeocean-bench" "$@"; }
+if [[ "$*" =~ --size[=\ ]guard ]]; then
+  export KUBEOCEAN_LAB_MEMORY_GIB=${KUBEOCEAN_LAB_MEMORY_GIB:-12}
+  traits=(--audit)
+fi
 if [[ "$*" =~ --size[=\ ]full ]]; then
   export KUBEOCEAN_LAB_MEMORY_GIB=${KUBEOCEAN_LAB_MEMORY_GIB:-16}
   small=$(mktemp)

@@ -36,8 +36,7 @@ create_front_proxy_credentials() (
 
 # Prints one flag on each line.
 busy_api_flags() {
-  printf '%s\n' "--audit-policy-file=$BUSY_FILES/audit-policy.yaml" "--audit-log-path=$LAB/logs/$1-audit.log" \
-    "--admission-control-config-file=$BUSY_FILES/admission.yaml" \
+  printf '%s\n' "--admission-control-config-file=$BUSY_FILES/admission.yaml" \
     --proxy-client-cert-file=front-proxy/client.crt --proxy-client-key-file=front-proxy/client.key \
     --requestheader-client-ca-file=front-proxy/ca.crt --requestheader-allowed-names=front-proxy-client \
     --requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group \

@@ -32,7 +32,10 @@ start_etcd() {
 
 start_api_server() {
   local cluster=$1 reconciler=lease flags=()
-  if lab_is busy; then mapfile -t flags < <(busy_api_flags "$cluster"); fi
+  if lab_is busy; then mapfile -t flags < <(busy_api_flags); fi
+  if lab_is busy || lab_is audit; then
+    flags+=("--audit-policy-file=$BUSY_FILES/audit-policy.yaml" "--audit-log-path=$LAB/logs/$cluster-audit.log")
+  fi
   if lab_is prefer-ip; then flags+=(--kubelet-preferred-address-types 'InternalIP,ExternalIP,Hostname'); fi
   # Endpoints refuse loopback addresses, so the Service default/kubernetes of a simulated cluster has none.
   [[ $MODE == real ]] || reconciler=none

@@ -24,6 +24,7 @@ Options:
   --workers N    1 or 2 worker clusters
   --simulated    simulated kubelets, which need no root
   --busy         clusters that are in use: load balancers, add-ons, quotas, a webhook and more
+  --audit        API servers record the writes of kubeocean's servers, as they do with --busy
   --policies     real nodes enforce NetworkPolicies, with kube-router, whose build needs Go
   --prefer-ip    API servers reach kubelets by address rather than by name, as kubeadm has them do
 
@@ -45,7 +46,7 @@ parse_up_options() {
   while (($#)); do
     case $1 in
       --simulated) MODE=simulated ;;
-      --busy | --policies | --prefer-ip) TRAITS+=("${1#--}") ;;
+      --busy | --audit | --policies | --prefer-ip) TRAITS+=("${1#--}") ;;
       --workers=*) workers=${1#*=} ;;
       --workers) workers=${2:-} && (($# > 1)) && shift ;;
       --) COMMAND=("${@:2}") && break ;;

@@ -23,7 +23,7 @@ read_settings() {
   read -ra TRAITS <"$LAB/traits"
 }
 
-# lab_is busy|policies|prefer-ip: whether `up` had that option.
+# lab_is busy|audit|policies|prefer-ip: whether `up` had that option.
 lab_is() { [[ " ${TRAITS[*]} " == *" $1 "* ]]; }
 
 # Prints PATH if that is a folder, or else its nearest ancestor that exists.

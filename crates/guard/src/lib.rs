@@ -3,11 +3,11 @@
 //! [`node`] decides each node by the same functions as the syncer, and deletes the pods that should be gone. [`publish`]
 //! writes those decisions to the GuardState, by which the worker chart's admission policies refuse pods.
 
+mod interner;
 mod metrics;
 mod node;
 mod pod;
 mod publish;
-mod requests;
 mod stores;
 
 use std::sync::Arc;

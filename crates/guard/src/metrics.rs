@@ -1,25 +1,27 @@
 //! The owner's own figures. Amounts are in cores, bytes or devices.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use kubeocean_leasing::{
-    Resources,
+    Quantity, Resources,
     resources::{CPU, MEMORY},
 };
-use kubeocean_runtime::metrics::{Counter, Gauge, Histogram, before_each_scrape};
+use kubeocean_runtime::metrics::{Derived, Gauge, Histogram, add_to_each_scrape};
+use parking_lot::Mutex;
 
 use crate::{
-    node::{Cause, Progress},
+    node::{Cause, NodeState, Progress},
     stores::Stores,
 };
 
-const OF_NODE: &[&str] = &["borrower", "node"];
-const OF_RESOURCE: &[&str] = &["borrower", "node", "resource"];
+const OF_NODE: [&str; 2] = ["borrower", "node"];
+const OF_RESOURCE: [&str; 3] = ["borrower", "node", "resource"];
 const RECLAIM_BUCKETS: &[f64] = &[1.0, 2.0, 5.0, 10.0, 20.0, 35.0, 65.0, 125.0, 300.0, 600.0];
 
-static LENT: Gauge = Gauge::new("kubeocean_guard_lent_resource", "The lease of an open node.", OF_RESOURCE);
-static USED: Gauge = Gauge::new("kubeocean_guard_used_resource", "The requests of the borrower's pods.", OF_RESOURCE);
-static RECLAIMED: Counter = Counter::new(
+const LENT: Derived<3> = Derived::gauge("kubeocean_guard_lent_resource", "The lease of an open node.", OF_RESOURCE);
+const USED: Derived<3> =
+    Derived::gauge("kubeocean_guard_used_resource", "The requests of the borrower's pods.", OF_RESOURCE);
+const RECLAIMED: Derived<2> = Derived::counter(
     "kubeocean_guard_reclaimed_pods_total",
     "Pods that ended in a reclaim, whoever deleted them.",
     OF_NODE,
@@ -29,12 +31,12 @@ static RECLAIM_SECONDS: Histogram = Histogram::new(
     "From when a node's reclaim was due until its last pod had ended.",
     &["borrower"],
 );
-static LAST_RECLAIM: Gauge =
-    Gauge::new("kubeocean_guard_last_reclaim_seconds", "The same for a node's last one.", OF_NODE);
-static DELETED: Counter = Counter::new(
+const LAST_RECLAIM: Derived<2> =
+    Derived::gauge("kubeocean_guard_last_reclaim_seconds", "The same for a node's last one.", OF_NODE);
+const DELETED: Derived<3> = Derived::counter(
     "kubeocean_guard_deleted_pods_total",
     "Pods that the guard had to delete itself.",
-    &["borrower", "node", "cause"],
+    ["borrower", "cause", "node"],
 );
 pub static VALID_UNTIL: Gauge = Gauge::new(
     "kubeocean_guard_valid_until_timestamp_seconds",
@@ -42,42 +44,77 @@ pub static VALID_UNTIL: Gauge = Gauge::new(
     &[],
 );
 
-pub fn count_deletion(borrower: &str, node: &str, cause: Cause) {
-    DELETED.increment(&[borrower, node, &format!("{cause:?}")]);
+/// What has happened on each node that is or was lent.
+#[derive(Default)]
+pub struct Tallies(Mutex<HashMap<String, Tally>>);
+
+#[derive(Default)]
+struct Tally {
+    reclaimed: usize,
+    last_reclaim_seconds: Option<f64>,
+    /// By [`Cause`].
+    deleted: [usize; Cause::ALL.len()],
 }
 
-pub fn count_reclaim(borrower: &str, node: &str, does_node_exist: bool, progress: &Progress) {
-    if progress.pods_gone > 0 {
-        RECLAIMED.add(&[borrower, node], progress.pods_gone as f64);
+impl Tallies {
+    pub fn count_deletion(&self, node: &str, cause: Cause) {
+        self.0.lock().entry(node.to_owned()).or_default().deleted[cause as usize] += 1;
     }
-    if let Some(took) = progress.took {
-        RECLAIM_SECONDS.observe(&[borrower], RECLAIM_BUCKETS, took.as_secs_f64());
-        LAST_RECLAIM.set_amount(&[borrower, node], took.as_secs_f64());
+
+    pub fn count_reclaim(&self, borrower: &str, node: &str, state: Option<&NodeState>, progress: &Progress) {
+        let took = progress.took.map(|took| took.as_secs_f64());
+        took.inspect(|took| RECLAIM_SECONDS.observe(&[borrower], RECLAIM_BUCKETS, *took));
+        let mut tallies = self.0.lock();
+        match state {
+            None => _ = tallies.remove(node),
+            // Prometheus sees a counter's first increase only if the series was there before.
+            Some(state) if state.is_listed || progress.pods_gone > 0 => {
+                let tally = tallies.entry(node.to_owned()).or_default();
+                tally.reclaimed += progress.pods_gone;
+                tally.last_reclaim_seconds = took.or(tally.last_reclaim_seconds);
+            }
+            Some(_) => {}
+        }
     }
-    if !does_node_exist {
-        RECLAIMED.remove(&[borrower, node]);
-        LAST_RECLAIM.remove(&[borrower, node]);
-        Cause::ALL.iter().for_each(|cause| DELETED.remove(&[borrower, node, &format!("{cause:?}")]));
+
+    fn write(&self, borrower: &str, text: &mut String) {
+        let tallies = self.0.lock();
+        let all = || tallies.iter().map(|(node, tally)| (node.as_str(), tally));
+        RECLAIMED.write(text, all().map(|(node, tally)| ([borrower, node], tally.reclaimed as f64)));
+        LAST_RECLAIM.write(text, all().filter_map(|(node, it)| Some(([borrower, node], it.last_reclaim_seconds?))));
+        let causes = Cause::ALL.map(|cause| (format!("{cause:?}"), cause as usize));
+        let deleted = causes.iter().flat_map(|(cause, index)| {
+            all().map(move |(node, tally)| ([borrower, cause.as_str(), node], tally.deleted[*index] as f64))
+        });
+        DELETED.write(text, deleted.filter(|(_, count)| *count > 0.0));
     }
 }
 
 pub fn connect(stores: &Arc<Stores>) {
     let stores = Arc::downgrade(stores);
-    before_each_scrape(move || {
+    add_to_each_scrape(move |text| {
         let Some(stores) = stores.upgrade() else { return };
         let borrower = stores.borrower();
-        [&LENT, &USED].into_iter().for_each(Gauge::clear);
-        for (node, state) in stores.states.all().iter().filter(|(_, state)| state.is_listed) {
-            let mut used = Resources::default();
-            stores.pods.find(node).iter().for_each(|pod| used.add(&pod.requests));
-            let (lent, allocatable) = (state.lent.clone().unwrap_or_default(), stores.nodes.get(node));
-            let names = allocatable.iter().flat_map(|node| node.allocatable.iter()).map(|(name, _)| name);
-            for name in names.filter(|name| [CPU, MEMORY].contains(name) || name.contains('/')) {
-                LENT.set_amount(&[&borrower, node, name], lent.get(name).approximate());
-                USED.set_amount(&[&borrower, node, name], used.get(name).approximate());
-            }
-            // Prometheus sees a counter's first increase only if the series was there before.
-            RECLAIMED.add(&[&borrower, node], 0.0);
-        }
+        write_amounts(&stores, &borrower, text);
+        stores.tallies.write(&borrower, text);
     });
+}
+
+fn write_amounts(stores: &Stores, borrower: &str, text: &mut String) {
+    let listed = stores.states.all().into_iter().filter(|(_, state)| state.is_listed);
+    let nodes = Vec::from_iter(listed.filter_map(|(node, state)| Some((stores.nodes.get(&node)?, state))));
+    let resources = nodes.iter().flat_map(|(node, state)| {
+        let names = node.allocatable.iter().map(|(name, _)| name);
+        let names = names.filter(|name| [CPU, MEMORY].contains(name) || name.contains('/'));
+        names.map(move |name| ([borrower, node.name.as_str(), name], state))
+    });
+    let lent = |state: &NodeState, name| state.lent.as_ref().map_or(Quantity::ZERO, |lent| lent.get(name));
+    let used = |node: &str, name| {
+        let mut used = Resources::default();
+        stores.pods.find(node).iter().for_each(|pod| used.add(&pod.requests));
+        used.get(name)
+    };
+    let all = Vec::from_iter(resources);
+    LENT.write(text, all.iter().map(|(labels, state)| (*labels, lent(state, labels[2]).approximate())));
+    USED.write(text, all.iter().map(|(labels, _)| (*labels, used(labels[1], labels[2]).approximate())));
 }

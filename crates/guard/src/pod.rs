@@ -8,15 +8,15 @@ use kubeocean_leasing::{Resources, requests, share::Neighbour};
 use kubeocean_runtime::Object;
 use kubeocean_translate::{node::guard::pinned_node, pod::is_finished};
 
-use crate::requests::SharedRequests;
+use crate::interner::Interner;
 
 /// Any pod in the mount namespace, whatever its labels say.
 #[derive(Debug, PartialEq)]
 pub struct BorrowersPod {
-    pub name: String,
-    pub uid: String,
+    pub name: Box<str>,
+    pub uid: Box<str>,
     /// The node that it is on or is pinned to. Empty if it could go anywhere.
-    pub node: String,
+    pub node: Box<str>,
     pub is_placed: bool,
     pub created: Timestamp,
     /// As the borrower states it. It only orders the borrower's own pods.
@@ -28,7 +28,7 @@ pub struct BorrowersPod {
 }
 
 impl BorrowersPod {
-    pub fn read(Object { metadata, data, .. }: Object, shared: &SharedRequests) -> Option<Self> {
+    pub fn read(Object { metadata, data, .. }: Object, shared: &Interner<Resources>) -> Option<Self> {
         let (spec, status) = (&data["spec"], &data["status"]);
         let deletion_grace = metadata.deletion_timestamp.map(|_| metadata.deletion_grace_period_seconds.unwrap_or(0));
         let placed_on = spec["nodeName"].as_str();
@@ -39,9 +39,9 @@ impl BorrowersPod {
         let priority = metadata.annotations.and_then(|all| all.get(annotation::VIRTUAL_PRIORITY)?.parse().ok());
         Some(Self {
             priority: priority.unwrap_or_default(),
-            name: metadata.name?,
-            uid: metadata.uid?,
-            node: placed_on.or_else(|| pinned_node(spec)).unwrap_or_default().to_owned(),
+            name: metadata.name?.into(),
+            uid: metadata.uid?.into(),
+            node: placed_on.or_else(|| pinned_node(spec)).unwrap_or_default().into(),
             is_placed: placed_on.is_some(),
             created: metadata.creation_timestamp?.0,
             requests: shared.share(requests::of_pod(spec, status)),
@@ -55,23 +55,32 @@ impl BorrowersPod {
 #[derive(Debug, PartialEq)]
 pub struct OtherPod {
     pub node: Box<str>,
-    namespace: Box<str>,
+    shape: Arc<Shape>,
+}
+
+/// What replicas have in common.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub struct Shape {
+    namespace: String,
     is_marked: bool,
-    requests: Arc<Resources>,
+    requests: Resources,
 }
 
 impl OtherPod {
-    pub fn read(Object { metadata, data, .. }: Object, shared: &SharedRequests) -> Option<Self> {
+    pub fn read(Object { metadata, data, .. }: Object, shared: &Interner<Shape>) -> Option<Self> {
         let (spec, status) = (&data["spec"], &data["status"]);
         Some(Self {
             node: spec["nodeName"].as_str().filter(|_| !is_finished(status))?.into(),
-            namespace: metadata.namespace?.into(),
-            is_marked: metadata.labels.is_some_and(|labels| labels.contains_key(label::BINDING_UID)),
-            requests: shared.share(requests::of_pod(spec, status)),
+            shape: shared.share(Shape {
+                namespace: metadata.namespace?,
+                is_marked: metadata.labels.is_some_and(|labels| labels.contains_key(label::BINDING_UID)),
+                requests: requests::of_pod(spec, status),
+            }),
         })
     }
 
     pub fn as_neighbour(&self) -> Neighbour<'_> {
-        Neighbour { namespace: &self.namespace, is_marked: self.is_marked, requests: &self.requests }
+        let Shape { namespace, is_marked, requests } = &*self.shape;
+        Neighbour { namespace, is_marked: *is_marked, requests }
     }
 }

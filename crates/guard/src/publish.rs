@@ -7,12 +7,14 @@ use k8s_openapi::{
     api::rbac::v1::ClusterRole,
     apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
 };
-use kube::{Client, Resource};
+use kube::{Client, Resource, core::TypeMeta};
 use kubeocean_api::{
     GuardState,
     guard::{GuardSpec, GuardedNode},
 };
 use kubeocean_runtime::{ApiError, Controller, Objects, Requeue};
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
 
 use crate::{metrics::VALID_UNTIL, node::NodeState, stores::Stores};
 
@@ -47,6 +49,28 @@ pub struct Snapshot {
 pub struct Plan {
     write: Option<Written>,
     renew_at: Option<Timestamp>,
+}
+
+/// A [`GuardState`] whose entries are made one at a time. All at once they take five times the memory of their JSON.
+#[derive(Serialize)]
+struct Outgoing<'a> {
+    #[serde(flatten)]
+    types: TypeMeta,
+    metadata: Value,
+    spec: OutgoingSpec<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct OutgoingSpec<'a> {
+    valid_until: Time,
+    #[serde(serialize_with = "entries")]
+    nodes: &'a States,
+}
+
+fn entries<S: Serializer>(states: &States, serializer: S) -> Result<S::Ok, S::Error> {
+    let entry = |state: &NodeState| GuardedNode { used: state.checked.used().to_text(), ..state.record.clone() };
+    serializer.collect_map(states.iter().map(|(node, state)| (node, entry(state))))
 }
 
 impl<'a> Publisher<'a> {
@@ -105,12 +129,11 @@ impl Controller for Publisher<'_> {
         let Some(write) = &plan.write else { return Ok(()) };
         let (name, valid_until) =
             (&self.stores.config.mount_namespace, write.at.saturating_add(VALIDITY).unwrap_or(write.at));
-        let entry = |(node, state): (&String, &Arc<NodeState>)| {
-            (node.clone(), GuardedNode { used: state.checked.used().to_text(), ..state.record.clone() })
+        let object = Outgoing {
+            types: TypeMeta::resource::<GuardState>(),
+            metadata: json!({ "name": name, "ownerReferences": self.owners }),
+            spec: OutgoingSpec { valid_until: Time(valid_until), nodes: &write.states },
         };
-        let spec = GuardSpec { valid_until: Some(Time(valid_until)), nodes: write.states.iter().map(entry).collect() };
-        let mut object = GuardState::new(name, spec);
-        object.metadata.owner_references = Some(self.owners.clone());
         self.objects.apply_typed(name, object).await?;
         self.written.replace(Some(write.clone()));
         VALID_UNTIL.set_amount(&[], valid_until.as_second() as f64);

@@ -11,9 +11,10 @@ use kubeocean_translate::{anchor::Anchor, node::WorkerNode, pod::UNREAD_FOR_REQU
 
 use crate::{
     Config,
+    interner::Interner,
+    metrics::Tallies,
     node::{LendersNode, NodeState},
     pod::{BorrowersPod, OtherPod},
-    requests::SharedRequests,
 };
 
 /// The publisher's only key.
@@ -32,6 +33,7 @@ pub struct Stores {
     pub anchor: Cache<Anchor>,
     /// The last decision about each node.
     pub states: Table<String, Arc<NodeState>>,
+    pub tallies: Tallies,
     pub node_queue: Queue<String>,
     pub publish_queue: Queue<&'static str>,
 }
@@ -42,12 +44,12 @@ impl Stores {
         // Only the affinity says where a pod goes that is not placed yet.
         let own = pods.within(mount).without(UNREAD_FOR_REQUESTS.into_iter().filter(|field| *field != "spec.affinity"));
         let nodes = Objects::of::<Node>(client).without(WorkerNode::UNREAD);
-        let (of_own, of_others) = (SharedRequests::default(), SharedRequests::default());
+        let (of_own, of_others) = (Interner::default(), Interner::default());
         Self {
             nodes: Cache::new(nodes, LendersNode::read).with_page_size(PAGE),
             pods: Cache::new(own, move |pod| BorrowersPod::read(pod, &of_own))
                 .with_page_size(PAGE)
-                .indexed_by(|pod| vec![pod.node.clone()]),
+                .indexed_by(|pod| vec![pod.node.to_string()]),
             other_pods: Cache::new(pods.without(UNREAD_FOR_REQUESTS), move |pod| OtherPod::read(pod, &of_others))
                 .with_page_size(PAGE)
                 .with_fields(&format!("metadata.namespace!={mount}"))
@@ -61,6 +63,7 @@ impl Stores {
             })
             .named(ANCHOR),
             states: Table::default(),
+            tallies: Tallies::default(),
             node_queue: Queue::new("nodes"),
             publish_queue: Queue::new("guard-state"),
             config,
@@ -92,7 +95,7 @@ impl Stores {
     /// The subscriptions last as long as the stores.
     pub fn connect(self: &Arc<Self>) {
         self.on(&self.nodes, |this, node| this.node_queue.enqueue(node.name.clone()));
-        self.on(&self.pods, |this, pod| this.node_queue.enqueue(pod.node.clone()));
+        self.on(&self.pods, |this, pod| this.node_queue.enqueue(pod.node.to_string()));
         self.on(&self.other_pods, |this, pod| this.node_queue.enqueue(pod.node.to_string()));
         self.on(&self.policies, |this, _| this.everything());
         self.on(&self.pauses, |this, _| this.everything());

@@ -1,6 +1,10 @@
 //! What others count: the kernel for CPU and memory, and the API servers for the syncer's calls.
 
-use std::fs::{read_dir, read_to_string};
+use std::{
+    fs::{read_dir, read_to_string},
+    io::{self, Write},
+    net::{Ipv4Addr, TcpListener, TcpStream},
+};
 
 use kubeocean_e2e::{
     install::{MOUNT, SYSTEM},
@@ -24,6 +28,17 @@ pub fn memory(pid: u32, field: &str) -> f64 {
 
 pub fn resident(pid: u32) -> f64 {
     memory(pid, "VmRSS")
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port()
+}
+
+/// How many series of its own a server gives on this port.
+pub fn scrape(port: u16) -> io::Result<usize> {
+    let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+    Ok(io::read_to_string(socket)?.lines().filter(|line| line.starts_with("kubeocean_")).count())
 }
 
 /// The CPU seconds of this lab's API servers and etcds, which run in their clusters' folders.

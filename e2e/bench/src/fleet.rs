@@ -2,7 +2,6 @@
 
 use std::{
     cell::Cell,
-    net::{Ipv4Addr, TcpListener},
     path::{Path, PathBuf},
 };
 
@@ -104,7 +103,7 @@ impl Fleet {
         let worker = lab::scratch("worker.kubeconfig");
         std::fs::write(&worker, WORKER.kubeconfig_for(&WORKER.server(), &local::worker_token(&WORKER))).unwrap();
         let command = self.other_syncer.clone().unwrap_or_else(|| {
-            let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
+            let port = crate::counters::free_port();
             self.metrics_port.set(Some(port));
             format!(
                 "\"$KUBEOCEAN_BINARY\" syncer --metrics-bind-address=127.0.0.1:{port} --health-probe-bind-address=0 \

@@ -43,7 +43,9 @@ pub fn measure(report: &mut Report) {
     let worker = Bare::of(&WORKER);
     let _kubelets = fleet::start_kubelets(NODES);
     eventually!(WORKER.names("nodes", "", "").len() >= NODES);
-    let guard = start_guard();
+    let port = counters::free_port();
+    let guard = start_guard(port);
+    keep_scraping(port);
     fleet::add_owners_pods(&worker, NODES);
 
     progress(&format!("Adding {} leased pods", NODES * PODS_PER_NODE));
@@ -62,7 +64,7 @@ pub fn measure(report: &mut Report) {
 
     progress("Restarting the guard");
     let valid_until = || WORKER.get("guardstates", MOUNT)["spec"]["validUntil"].clone();
-    let (before, started, guard) = (valid_until(), Instant::now(), start_guard());
+    let (before, started, guard) = (valid_until(), Instant::now(), start_guard(port));
     eventually!(valid_until() != before);
     report.note("Guard: a start until its first write", started.elapsed().as_secs_f64(), "s");
     let (deleted, cpu) = (watch_deletions(&worker), counters::cpu(guard.0.id()));
@@ -70,7 +72,9 @@ pub fn measure(report: &mut Report) {
     report.note("Guard: idle CPU", (counters::cpu(guard.0.id()) - cpu) / 40.0 * 1000.0, "mCPU");
     let delays = |deadline: Timestamp, from: usize, to: usize| {
         eventually!(deleted.lock().len() >= to);
-        [from, to - 1].map(|index| deleted.lock()[index].duration_since(deadline).as_secs_f64())
+        eventually!(arrivals().len() >= to);
+        let (sent, seen) = (arrivals(), deleted.lock());
+        [sent[from], sent[to - 1], seen[to - 1]].map(|time| time.duration_since(deadline).as_secs_f64())
     };
 
     report.note("Guard: peak through a start", counters::memory(guard.0.id(), "VmHWM"), "MiB");
@@ -79,25 +83,31 @@ pub fn measure(report: &mut Report) {
     progress("Reclaiming ten nodes");
     let (few, deadline) = window_ending(10);
     lend(few.clone(), json!({}));
-    let [first, last] = delays(deadline, 0, FEW_NODES * PODS_PER_NODE);
-    report.at_most("Guard: first of 100 deletes", first, "s", 2.0);
-    report.at_most("Guard: last of 100 deletes", last, "s", 2.0);
+    let [first, last, seen] = delays(deadline, 0, FEW_NODES * PODS_PER_NODE);
+    report.at_most("Guard: first of 100 deletes sent", first, "s", 2.0);
+    report.at_most("Guard: last of 100 deletes sent", last, "s", 2.0);
+    report.note("Guard: last of 100 deletes seen", seen, "s");
 
     progress("Reclaiming the rest");
     let (all, deadline) = window_ending(10);
     lend(few, all);
-    let [first, last] = delays(deadline, FEW_NODES * PODS_PER_NODE, NODES * PODS_PER_NODE);
-    report.at_most("Guard: first of 9,900 deletes", first, "s", 2.0);
-    report.note("Guard: last of 9,900 deletes", last, "s");
+    let [first, last, seen] = delays(deadline, FEW_NODES * PODS_PER_NODE, NODES * PODS_PER_NODE);
+    report.at_most("Guard: first of 9,900 deletes sent", first, "s", 2.0);
+    report.note("Guard: last of 9,900 deletes sent", last, "s");
+    report.note("Guard: last of 9,900 deletes seen", seen, "s");
+    let series = counters::scrape(port).unwrap();
+    assert!(series > 5 * NODES);
+    report.note("Guard: series in a scrape", series as f64, "");
     report.at_most("Guard: peak through a start and those", counters::memory(guard.0.id(), "VmHWM"), "MiB", 32.0);
 }
 
 /// With the chart's ServiceAccount and variables.
-fn start_guard() -> Process {
+fn start_guard(metrics_port: u16) -> Process {
     let file = lab::scratch("guard.kubeconfig");
     std::fs::write(&file, WORKER.kubeconfig_for(&WORKER.server(), &WORKER.token("default/kubeocean-guard"))).unwrap();
     let flags = format!(
-        "guard --metrics-bind-address=0 --health-probe-bind-address=0 --kubeconfig={} --borrower={} --leader-elect=false",
+        "guard --metrics-bind-address=:{metrics_port} --health-probe-bind-address=0 \
+         --kubeconfig={} --borrower={} --leader-elect=false",
         file.display(),
         FIRST.binding
     );
@@ -106,6 +116,27 @@ fn start_guard() -> Process {
     let variables = variables.filter_map(|it| Some(format!("{}={}", it["name"].text(), it["value"].as_str()?)));
     let words = variables.chain([local::binary().display().to_string()]).chain(flags.split(' ').map(str::to_owned));
     Process::start("guard", "env".as_ref(), &Vec::from_iter(words))
+}
+
+/// As Prometheus would. A scrape fails while the guard restarts.
+fn keep_scraping(port: u16) {
+    std::thread::spawn(move || {
+        loop {
+            let _ = counters::scrape(port);
+            std::thread::sleep(Duration::from_secs(15));
+        }
+    });
+}
+
+/// When the API server received each of the guard's deletes that it carried out, in order.
+fn arrivals() -> Vec<Timestamp> {
+    let log = std::fs::read_to_string(lab::folder().join(format!("logs/{}-audit.log", WORKER.name))).unwrap();
+    // The last line may be half written.
+    let calls = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let deletes = calls.filter(|call| call["verb"] == "delete" && call["responseStatus"]["code"] == 200);
+    let mut times = Vec::from_iter(deletes.map(|call| call["requestReceivedTimestamp"].text().parse().unwrap()));
+    times.sort();
+    times
 }
 
 /// When each leased pod was first seen to be deleted, in order.

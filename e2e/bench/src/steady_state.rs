@@ -1,10 +1,6 @@
 //! What the servers cost between pods: memory, idling, a window's edge, and restarts.
 
-use std::{
-    io::Write,
-    net::{Ipv4Addr, TcpStream},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -94,11 +90,8 @@ pub fn unrelated_secrets(fleet: &Fleet, report: &mut Report) {
 pub fn scrape(fleet: &Fleet, report: &mut Report) {
     let Some(port) = fleet.metrics_port.get() else { return };
     progress("Scraping the syncer");
-    let (started, mut socket) = (Instant::now(), TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap());
-    socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-    let metrics = std::io::read_to_string(socket).unwrap();
+    let (started, series) = (Instant::now(), counters::scrape(port).unwrap());
     report.note("Scrape of the syncer: time", milliseconds(started.elapsed()), "ms");
-    let series = metrics.lines().filter(|line| line.starts_with("kubeocean_")).count();
     assert!(series > fleet.nodes);
     report.note("Scrape of the syncer: series", series as f64, "");
 }

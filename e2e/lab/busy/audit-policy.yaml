@@ -6,3 +6,6 @@ rules:
   - level: Metadata
     userGroups: ["system:serviceaccounts:kubeocean-system", "system:serviceaccounts:kubeocean-worker"]
     verbs: [create, update, patch, delete, deletecollection]
+  - level: Metadata
+    users: ["system:serviceaccount:default:kubeocean-guard"]
+    verbs: [delete]

@@ -18,10 +18,10 @@ pub use self::{
     plan::{Cause, NodeState, Progress},
     read::LendersNode,
 };
-use crate::{metrics, stores::Stores};
+use crate::stores::Stores;
 
-/// Each call in flight has a connection of its own, with its buffers.
-const DELETES_AT_ONCE: usize = 64;
+/// A full node's pods, by the kubelet's default. Each call in flight has a connection of its own, with 40 KiB of buffers.
+const DELETES_AT_ONCE: usize = 110;
 
 pub struct NodeController<'a> {
     stores: &'a Stores,
@@ -39,7 +39,7 @@ impl<'a> NodeController<'a> {
         let _turn = self.deletes.acquire().await;
         let calls = self.stores.pods.objects().because(cause.in_words());
         self.stores.pods.write_through(calls.delete(&pod.name, &pod.uid, with_grace(*grace))).await?;
-        metrics::count_deletion(&self.stores.borrower(), node, *cause);
+        self.stores.tallies.count_deletion(node, *cause);
         Ok(())
     }
 }
@@ -80,7 +80,7 @@ impl Controller for NodeController<'_> {
     async fn apply(&self, node: &String, plan: &NodePlan) -> Result<(), ApiError> {
         self.stored.borrow_mut().as_mut().map(|stored| stored.remove(node));
         self.stores.states.set(node, plan.state.clone().map(Arc::new));
-        metrics::count_reclaim(&self.stores.borrower(), node, plan.state.is_some(), &plan.progress);
+        self.stores.tallies.count_reclaim(&self.stores.borrower(), node, plan.state.as_ref(), &plan.progress);
         join_all(plan.deletions.iter().map(|deletion| self.delete(node, deletion))).await.into_iter().collect()
     }
 

@@ -134,8 +134,9 @@ pub fn plan_node(snapshot: &NodeSnapshot) -> NodePlan {
         record::of(&decision, reopens.filter(|time| decide(*time).why_closed().is_none()), countdown, last, *now);
 
     let reclaim_due = reclaim_due(snapshot, &decision, &record);
-    let victims =
-        |pod: &BorrowersPod| excess.as_ref().filter(|excess| excess.victims.contains(&pod.uid)).map(|it| it.due);
+    let victims = |pod: &BorrowersPod| {
+        excess.as_ref().filter(|excess| excess.victims.iter().any(|uid| *uid == *pod.uid)).map(|it| it.due)
+    };
     let judged_at = checked.failing_since.map(|since| after(since, PATIENCE));
     let deadlines = |pod: &Arc<BorrowersPod>| {
         [
@@ -197,7 +198,7 @@ fn excess(
     }
     let staying = checked.passed.iter().filter(|pod| pod.deletion_grace.is_none());
     let leased = staying.map(|pod| LeasedPod {
-        key: pod.uid.clone(),
+        key: pod.uid.to_string(),
         priority: pod.priority,
         created: pod.created,
         requests: &pod.requests,

@@ -4,8 +4,9 @@ use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use prometheus::{
-    CounterVec, GaugeVec, HistogramOpts, HistogramVec, Opts,
+    CounterVec, GaugeVec, HistogramOpts, HistogramVec, Opts, TextEncoder,
     core::{MetricVec, MetricVecBuilder},
+    proto::{self, LabelPair, Metric, MetricFamily, MetricType},
 };
 
 pub(crate) static API_CALLS: Counter =
@@ -15,16 +16,72 @@ pub(crate) static RECONCILES: Counter =
 pub(crate) static QUEUE_DEPTH: Gauge = Gauge::new("kubeocean_queue_depth", "Keys waiting, by work queue.", &["queue"]);
 pub(crate) static LEADER: Gauge = Gauge::new("kubeocean_leader", "Whether this replica is doing the work.", &[]);
 
-static REFRESHERS: Mutex<Vec<Box<dyn Fn() + Send>>> = Mutex::new(Vec::new());
+type Contributor = Box<dyn Fn(&mut String) + Send>;
+static CONTRIBUTORS: Mutex<Vec<Contributor>> = Mutex::new(Vec::new());
 
 /// For metrics that are cheaper to work out when asked for than to keep current.
 pub fn before_each_scrape(refresh: impl Fn() + Send + 'static) {
-    REFRESHERS.lock().push(Box::new(refresh));
+    add_to_each_scrape(move |_| refresh());
+}
+
+/// For [`Derived`] metrics.
+pub fn add_to_each_scrape(write: impl Fn(&mut String) + Send + 'static) {
+    CONTRIBUTORS.lock().push(Box::new(write));
 }
 
 pub fn scrape() -> prometheus::Result<String> {
-    REFRESHERS.lock().iter().for_each(|refresh| refresh());
-    prometheus::TextEncoder::new().encode_to_string(&prometheus::gather())
+    let mut text = String::new();
+    CONTRIBUTORS.lock().iter().for_each(|write| write(&mut text));
+    TextEncoder::new().encode_utf8(&prometheus::gather(), &mut text)?;
+    Ok(text)
+}
+
+/// A metric whose series go straight into a scrape. A registered series takes 1 KiB, which is too much for thousands.
+pub struct Derived<const LABELS: usize> {
+    name: &'static str,
+    help: &'static str,
+    labels: [&'static str; LABELS],
+    kind: MetricType,
+}
+
+impl<const LABELS: usize> Derived<LABELS> {
+    pub const fn gauge(name: &'static str, help: &'static str, labels: [&'static str; LABELS]) -> Self {
+        Self { name, help, labels, kind: MetricType::GAUGE }
+    }
+
+    pub const fn counter(name: &'static str, help: &'static str, labels: [&'static str; LABELS]) -> Self {
+        Self { name, help, labels, kind: MetricType::COUNTER }
+    }
+
+    /// Takes the labels' values and the amount of each series.
+    pub fn write<'a>(&self, text: &mut String, series: impl Iterator<Item = ([&'a str; LABELS], f64)>) {
+        for (index, (values, amount)) in series.enumerate() {
+            // The encoder fails only for a family with no name or no series.
+            let lines = TextEncoder::new().encode_to_string(&[self.family_of(values, amount)]).unwrap_or_default();
+            text.extend(lines.split_inclusive('\n').filter(|line| index == 0 || !line.starts_with('#')));
+        }
+    }
+
+    fn family_of(&self, values: [&str; LABELS], amount: f64) -> MetricFamily {
+        let pair = |(name, value): (&str, &str)| {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.to_owned());
+            pair.set_value(value.to_owned());
+            pair
+        };
+        let mut metric = Metric::from_label(self.labels.into_iter().zip(values).map(pair).collect());
+        let (mut family, mut counter, mut gauge) = <(MetricFamily, proto::Counter, proto::Gauge)>::default();
+        // The family's type says which of the two is read.
+        counter.set_value(amount);
+        gauge.set_value(amount);
+        metric.set_counter(counter);
+        metric.set_gauge(gauge);
+        family.set_name(self.name.to_owned());
+        family.set_help(self.help.to_owned());
+        family.set_field_type(self.kind);
+        family.set_metric(vec![metric]);
+        family
+    }
 }
 
 pub type Counter = Family<CounterVec>;
@@ -98,5 +155,21 @@ impl Histogram {
             HistogramVec::new(HistogramOpts::from(options).buckets(buckets.to_vec()), labels)
         };
         self.series(labels, make).inspect(|histogram| histogram.observe(value));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn derived_series_have_one_heading_and_their_labels_stay_text() {
+        let mut text = String::new();
+        Derived::gauge("none", "No series.", ["node"]).write(&mut text, std::iter::empty());
+        let series = [(["a"], 1.5), (["\"}\n# b\\"], 2.0)];
+        Derived::counter("total", "Two.", ["node"]).write(&mut text, series.into_iter());
+        let lines =
+            ["# HELP total Two.", "# TYPE total counter", r#"total{node="a"} 1.5"#, r#"total{node="\"}\n# b\\"} 2"#];
+        assert_eq!(Vec::from_iter(text.lines()), lines);
     }
 }
