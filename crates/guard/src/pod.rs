@@ -1,6 +1,9 @@
 //! What the guard keeps of a pod. Finished pods hold nothing, and are not kept.
 
-use std::sync::Arc;
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use kubeocean_api::keys::{annotation, label};
@@ -27,7 +30,15 @@ pub struct BorrowersPod {
     pub deletion_grace: Option<i64>,
 }
 
+/// A hash of a pod's UID. A decision keeps this, since keeping the pod would keep each outdated version of it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PodId(u64);
+
 impl BorrowersPod {
+    pub fn id(&self) -> PodId {
+        PodId(BuildHasherDefault::<DefaultHasher>::default().hash_one(&self.uid))
+    }
+
     pub fn read(Object { metadata, data, .. }: Object, shared: &Interner<Resources>) -> Option<Self> {
         let (spec, status) = (&data["spec"], &data["status"]);
         let deletion_grace = metadata.deletion_timestamp.map(|_| metadata.deletion_grace_period_seconds.unwrap_or(0));

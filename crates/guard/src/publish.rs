@@ -87,8 +87,7 @@ impl<'a> Publisher<'a> {
             None => None,
         };
         let owners = role.and_then(|role| ClusterRole { metadata: role.metadata, ..Default::default() }.owner_ref(&()));
-        // The answer would only repeat what was sent.
-        let objects = objects.without(["spec"]).because("the guard's decisions hold for another minute");
+        let objects = objects.because("the guard's decisions hold for another minute");
         let publisher = Self { stores, objects, owners: Vec::from_iter(owners), written: RefCell::default() };
         Ok((publisher, stored.map(|stored| stored.nodes)))
     }
@@ -134,7 +133,7 @@ impl Controller for Publisher<'_> {
             metadata: json!({ "name": name, "ownerReferences": self.owners }),
             spec: OutgoingSpec { valid_until: Time(valid_until), nodes: &write.states },
         };
-        self.objects.apply_typed(name, object).await?;
+        self.objects.apply_large(name, object).await?;
         self.written.replace(Some(write.clone()));
         VALID_UNTIL.set_amount(&[], valid_until.as_second() as f64);
         tokio::time::sleep(PAUSE_AFTER_WRITES).await;

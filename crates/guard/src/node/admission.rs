@@ -10,7 +10,7 @@ use kubeocean_leasing::{
     admission::{Fit, Occupancy, fit},
 };
 
-use crate::pod::BorrowersPod;
+use crate::pod::{BorrowersPod, PodId};
 
 /// The syncer may have seen a larger lease a moment earlier than the guard. Any longer, and the pod's processes could start
 /// and be given a long grace by their owner, which a kubelet does not shorten.
@@ -20,8 +20,8 @@ pub const LEEWAY: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Checked {
-    /// The pods that have passed, each as it was when it last did.
-    pub passed: Vec<Arc<BorrowersPod>>,
+    /// The pods that have passed, each with what it requested when it last did.
+    passed: Vec<(PodId, Arc<Resources>)>,
     /// Since when some pod has not.
     pub failing_since: Option<Timestamp>,
     /// The largest recent lease, and since when the lease has been smaller.
@@ -36,13 +36,18 @@ impl Checked {
 
     /// For the first guard, which finds pods that it cannot judge.
     pub fn passing(pods: &[Arc<BorrowersPod>]) -> Self {
-        Self { passed: pods.to_vec(), ..Self::default() }
+        Self { passed: pods.iter().map(|pod| (pod.id(), pod.requests.clone())).collect(), ..Self::default() }
     }
 
     pub fn used(&self) -> Resources {
         let mut used = Resources::default();
-        self.passed.iter().for_each(|pod| used.add(&pod.requests));
+        self.passed.iter().for_each(|(_, requests)| used.add(requests));
         used
+    }
+
+    pub fn granted(&self, pod: &BorrowersPod) -> Option<&Arc<Resources>> {
+        let id = pod.id();
+        self.passed.iter().find(|(passed, _)| *passed == id).map(|(_, requests)| requests)
     }
 
     /// The next state, and the pods that fail. Without a valid policy there is no lease, and the last one holds.
@@ -62,9 +67,9 @@ impl Checked {
             }
             None => (bound, None),
         };
-        let earlier = |pod: &BorrowersPod| self.passed.iter().find(|passed| passed.uid == pod.uid);
-        let (mut passed, mut new): (Vec<_>, Vec<_>) =
-            pods.iter().cloned().partition(|pod| earlier(pod).is_some_and(|it| pod.requests.is_within(&it.requests)));
+        let (known, mut new): (Vec<_>, Vec<_>) =
+            pods.iter().cloned().partition(|pod| self.granted(pod).is_some_and(|it| pod.requests.is_within(it)));
+        let mut passed = Self::passing(&known).passed;
         let mut bound = recent.0.clone();
         if !new.is_empty() {
             lease_soon().inspect(|soon| bound.raise_to(soon));
@@ -72,20 +77,18 @@ impl Checked {
 
         // A pod that has grown keeps what it had, and asks for the rest.
         let mut occupancy = Occupancy::default();
-        passed
-            .iter()
-            .chain(new.iter().filter_map(|pod| earlier(pod)))
-            .for_each(|pod| occupancy.staying.add(&pod.requests));
+        let held = known.iter().map(|pod| &pod.requests).chain(new.iter().filter_map(|pod| self.granted(pod)));
+        held.for_each(|requests| occupancy.staying.add(requests));
         new.sort_by(|a, b| (a.created, &a.name).cmp(&(b.created, &b.name)));
         let mut failing = Vec::new();
         for pod in new {
-            let (mut wanted, earlier) = (Resources::clone(&pod.requests), earlier(&pod));
-            earlier.inspect(|earlier| wanted.subtract(&earlier.requests));
+            let (mut wanted, earlier) = (Resources::clone(&pod.requests), self.granted(&pod));
+            earlier.inspect(|earlier| wanted.subtract(earlier));
             if fit(&wanted, &bound, &occupancy) == Fit::Now {
                 occupancy.staying.add(&wanted);
-                passed.push(pod);
+                passed.push((pod.id(), pod.requests.clone()));
             } else {
-                passed.extend(earlier.cloned());
+                passed.extend(earlier.map(|earlier| (pod.id(), earlier.clone())));
                 failing.push(pod);
             }
         }

@@ -20,7 +20,7 @@ use super::{
     read::LendersNode,
     record::{self, instant},
 };
-use crate::pod::{BorrowersPod, OtherPod};
+use crate::pod::{BorrowersPod, OtherPod, PodId};
 
 /// A syncer that works goes first, since it tells the pods why.
 const HEAD_START: SignedDuration = SignedDuration::from_secs(1);
@@ -55,7 +55,7 @@ pub struct NodeState {
 }
 
 /// Since when a reclaim has been due, and the pods that it still waits for.
-type Reclaim = (Timestamp, Vec<Arc<BorrowersPod>>);
+type Reclaim = (Timestamp, Vec<PodId>);
 
 impl NodeState {
     pub fn is_published_alike(&self, other: &Self) -> bool {
@@ -196,12 +196,10 @@ fn excess(
     if !snapshot.is_current {
         return (None, recorded);
     }
-    let staying = checked.passed.iter().filter(|pod| pod.deletion_grace.is_none());
-    let leased = staying.map(|pod| LeasedPod {
-        key: pod.uid.to_string(),
-        priority: pod.priority,
-        created: pod.created,
-        requests: &pod.requests,
+    let staying = snapshot.pods.iter().filter(|pod| pod.deletion_grace.is_none());
+    let leased = staying.filter_map(|pod| {
+        let requests = checked.granted(pod)?;
+        Some(LeasedPod { key: pod.uid.to_string(), priority: pod.priority, created: pod.created, requests })
     });
     let excess = share
         .filter(|share| share.can_evict(recorded))
@@ -235,9 +233,10 @@ fn follow_reclaim(
     let is_going = |pod: &&Arc<BorrowersPod>| {
         all_due.is_some() || pod.deletion_grace.is_some() || excess_due.is_some() && is_victim(pod)
     };
-    let going: Vec<_> = snapshot.pods.iter().filter(is_going).cloned().collect();
+    let going: Vec<_> = snapshot.pods.iter().filter(is_going).map(|pod| pod.id()).collect();
     let was_going = under_way.map_or(&[][..], |(_, pods)| pods);
-    let pods_gone = was_going.iter().filter(|earlier| snapshot.pods.iter().all(|pod| pod.uid != earlier.uid)).count();
+    let present = Vec::from_iter(snapshot.pods.iter().map(|pod| pod.id()));
+    let pods_gone = was_going.iter().filter(|earlier| !present.contains(earlier)).count();
     let took = (going.is_empty() && pods_gone > 0).then(|| now.duration_since(since));
     ((!going.is_empty()).then_some((since, going)), Progress { pods_gone, took })
 }

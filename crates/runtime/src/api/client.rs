@@ -41,6 +41,8 @@ const IDLE_CONNECTIONS: usize = 64;
 /// Under the 20 s after which kubeadm's HAProxy cuts an idle connection, so that no call races with the cut. Over the
 /// 10 s between heartbeats, which then need no new connections.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
+/// A connection keeps the buffer that its largest answer took, which hyper would let grow to 400 KiB.
+const LARGEST_BUFFER: usize = 64 * 1024;
 /// Nothing stands before a kubelet, and a connection should last from one scrape to the next.
 const KUBELET_IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 
@@ -127,6 +129,7 @@ fn build(mut config: Config, proxy: Option<Proxy>, idle_timeout: Duration) -> ku
     config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("kubeocean/", env!("CARGO_PKG_VERSION")))));
 
     let http = legacy::Client::builder(TokioExecutor::new())
+        .http1_max_buf_size(LARGEST_BUFFER)
         .pool_timer(TokioTimer::new())
         .pool_max_idle_per_host(IDLE_CONNECTIONS)
         .pool_idle_timeout(idle_timeout)

@@ -213,13 +213,14 @@ impl Objects {
 
     /// Server-side apply, which creates or updates.
     pub async fn apply(&self, name: &str, object: &Value) -> Result<Object, ApiError> {
-        self.apply_typed(name, self.with_type(object)).await
+        let request = self.request().patch(name, &Self::patching().force(), &Patch::Apply(self.with_type(object)));
+        self.send("apply", name, request).await
     }
 
-    /// The same for an object that states its own kind. A large one takes far less memory so than as a [`Value`].
-    pub async fn apply_typed(&self, name: &str, object: impl Serialize) -> Result<Object, ApiError> {
-        let request = self.request().patch(name, &Self::patching().force(), &Patch::Apply(object));
-        self.send("apply", name, request).await
+    /// The same for a large object, which states its own kind. It never becomes a [`Value`], and is not sent back.
+    pub async fn apply_large(&self, name: &str, object: impl Serialize) -> Result<(), ApiError> {
+        let request = self.request().patch_metadata(name, &Self::patching().force(), &Patch::Apply(object));
+        self.send("apply", name, request).await.map(drop)
     }
 
     /// Deletes the object with this UID and no successor of it. Returns it unless it is known to be gone.

@@ -159,13 +159,17 @@ impl<T: PartialEq, I: Ord + Hash> Store<T, I> {
             (entry.revision, entry.epoch) = (revision, self.epoch);
             return None;
         }
-        let old = self.entries.remove(key).map(|entry| entry.value);
+        // In place, since the gaps that removals leave make a table grow.
+        let old = match new.clone() {
+            Some(value) => self.entries.insert(key.into(), Entry { value, revision, epoch: self.epoch }),
+            None => self.entries.remove(key),
+        };
+        let old = old.map(|entry| entry.value);
         old.iter().for_each(|old| self.remove_from_index(old));
-        if let Some(value) = new.clone() {
-            for index_key in self.distinct_index_keys(&value) {
+        if let Some(value) = &new {
+            for index_key in self.distinct_index_keys(value) {
                 self.index.entry(index_key).or_insert_with(|| Vec::with_capacity(1)).push(value.clone());
             }
-            self.entries.insert(key.into(), Entry { value, revision, epoch: self.epoch });
         }
         (old.is_some() || new.is_some()).then_some((old, new))
     }
