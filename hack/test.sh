@@ -88,11 +88,18 @@ stage_network() {
   WORKER_KUBERNETES_VERSION=1.31.4 network_tests fence::
 }
 
+# sharing_tests FILTER...
+sharing_tests() {
+  e2e/lab/lab.sh run --workers 2 -- bash -c 'e2e/suite/load-images.sh && exec "$@"' - \
+    "${CARGO_TEST[@]}" --test sharing -- --test-threads 1 --show-output "$@"
+}
+
 stage_sharing() {
   need_programs curl
   need_tools monitoring
-  e2e/lab/lab.sh run --workers 2 -- bash -c 'e2e/suite/load-images.sh && exec "$@"' - \
-    "${CARGO_TEST[@]}" --test sharing -- --test-threads 1 --show-output
+  sharing_tests
+  # The oldest worker that takes a guard has fewer CEL functions, and cannot resize a pod.
+  WORKER_KUBERNETES_VERSION=1.30.3 sharing_tests --skip is_resized
 }
 
 stage_own-clusters() { in_busy_lab 1 e2e/suite/own-clusters-test.sh; }

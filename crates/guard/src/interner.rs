@@ -1,4 +1,4 @@
-//! One copy of each distinct value. Requests are a third of what is kept of a pod, and replicas have the same.
+//! One copy of each distinct value. Most of what is kept of a pod is the same for its replicas or its node's other pods.
 
 use std::{collections::HashSet, hash::Hash, sync::Arc};
 

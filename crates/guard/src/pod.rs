@@ -13,13 +13,21 @@ use kubeocean_translate::{node::guard::pinned_node, pod::is_finished};
 
 use crate::interner::Interner;
 
+/// What the pods of one cache have in common.
+#[derive(Default)]
+pub struct Shared {
+    nodes: Interner<String>,
+    requests: Interner<Resources>,
+    shapes: Interner<Shape>,
+}
+
 /// Any pod in the mount namespace, whatever its labels say.
 #[derive(Debug, PartialEq)]
 pub struct BorrowersPod {
     pub name: Box<str>,
     pub uid: Box<str>,
     /// The node that it is on or is pinned to. Empty if it could go anywhere.
-    pub node: Box<str>,
+    pub node: Arc<String>,
     pub is_placed: bool,
     pub created: Timestamp,
     /// As the borrower states it. It only orders the borrower's own pods.
@@ -39,7 +47,7 @@ impl BorrowersPod {
         PodId(BuildHasherDefault::<DefaultHasher>::default().hash_one(&self.uid))
     }
 
-    pub fn read(Object { metadata, data, .. }: Object, shared: &Interner<Resources>) -> Option<Self> {
+    pub fn read(Object { metadata, data, .. }: Object, shared: &Shared) -> Option<Self> {
         let (spec, status) = (&data["spec"], &data["status"]);
         let deletion_grace = metadata.deletion_timestamp.map(|_| metadata.deletion_grace_period_seconds.unwrap_or(0));
         let placed_on = spec["nodeName"].as_str();
@@ -52,10 +60,10 @@ impl BorrowersPod {
             priority: priority.unwrap_or_default(),
             name: metadata.name?.into(),
             uid: metadata.uid?.into(),
-            node: placed_on.or_else(|| pinned_node(spec)).unwrap_or_default().into(),
+            node: shared.nodes.share(placed_on.or_else(|| pinned_node(spec)).unwrap_or_default().to_owned()),
             is_placed: placed_on.is_some(),
             created: metadata.creation_timestamp?.0,
-            requests: shared.share(requests::of_pod(spec, status)),
+            requests: shared.requests.share(requests::of_pod(spec, status)),
             grace: spec["terminationGracePeriodSeconds"].as_i64().unwrap_or_default(),
             deletion_grace,
         })
@@ -65,24 +73,24 @@ impl BorrowersPod {
 /// A pod of the owner's, or of another borrower's.
 #[derive(Debug, PartialEq)]
 pub struct OtherPod {
-    pub node: Box<str>,
+    pub node: Arc<String>,
     shape: Arc<Shape>,
 }
 
 /// What replicas have in common.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
-pub struct Shape {
+struct Shape {
     namespace: String,
     is_marked: bool,
     requests: Resources,
 }
 
 impl OtherPod {
-    pub fn read(Object { metadata, data, .. }: Object, shared: &Interner<Shape>) -> Option<Self> {
+    pub fn read(Object { metadata, data, .. }: Object, shared: &Shared) -> Option<Self> {
         let (spec, status) = (&data["spec"], &data["status"]);
         Some(Self {
-            node: spec["nodeName"].as_str().filter(|_| !is_finished(status))?.into(),
-            shape: shared.share(Shape {
+            node: shared.nodes.share(spec["nodeName"].as_str().filter(|_| !is_finished(status))?.to_owned()),
+            shape: shared.shapes.share(Shape {
                 namespace: metadata.namespace?,
                 is_marked: metadata.labels.is_some_and(|labels| labels.contains_key(label::BINDING_UID)),
                 requests: requests::of_pod(spec, status),

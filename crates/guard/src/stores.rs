@@ -11,10 +11,9 @@ use kubeocean_translate::{anchor::Anchor, node::WorkerNode, pod::UNREAD_FOR_REQU
 
 use crate::{
     Config,
-    interner::Interner,
     metrics::Tallies,
     node::{LendersNode, NodeState},
-    pod::{BorrowersPod, OtherPod},
+    pod::{BorrowersPod, OtherPod, Shared},
 };
 
 /// The publisher's only key.
@@ -44,7 +43,7 @@ impl Stores {
         // Only the affinity says where a pod goes that is not placed yet.
         let own = pods.within(mount).without(UNREAD_FOR_REQUESTS.into_iter().filter(|field| *field != "spec.affinity"));
         let nodes = Objects::of::<Node>(client).without(WorkerNode::UNREAD);
-        let (of_own, of_others) = (Interner::default(), Interner::default());
+        let (of_own, of_others) = (Shared::default(), Shared::default());
         Self {
             nodes: Cache::new(nodes, LendersNode::read).with_page_size(PAGE),
             pods: Cache::new(own, move |pod| BorrowersPod::read(pod, &of_own))

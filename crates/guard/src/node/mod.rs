@@ -11,7 +11,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use kubeocean_api::guard::GuardedNode;
 use kubeocean_runtime::{ApiError, Controller, Requeue, objects::with_grace};
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, task::yield_now};
 
 use self::plan::{Deletion, NodePlan, NodeSnapshot, plan_node};
 pub use self::{
@@ -20,7 +20,7 @@ pub use self::{
 };
 use crate::stores::Stores;
 
-/// A full node's pods, by the kubelet's default. Each call in flight has a connection of its own, with 40 KiB of buffers.
+/// A full node's pods, by the kubelet's default. Each call in flight has a connection of its own, with 50 KiB of buffers.
 const DELETES_AT_ONCE: usize = 110;
 
 pub struct NodeController<'a> {
@@ -40,6 +40,8 @@ impl<'a> NodeController<'a> {
         let calls = self.stores.pods.objects().because(cause.in_words());
         self.stores.pods.write_through(calls.delete(&pod.name, &pod.uid, with_grace(*grace))).await?;
         self.stores.tallies.count_deletion(node, *cause);
+        // Until the connection's own task has run, it is not back in the pool, and the next delete would open another.
+        yield_now().await;
         Ok(())
     }
 }

@@ -74,6 +74,19 @@ fn what_exceeds_the_lease_is_stopped_and_what_fits_stays() {
     run("fitting", on(NODE1, cpu("500m")));
     OLDER.create("", "greedy", on(NODE1, cpu("500m"))).succeeds();
     OLDER.create("", "scheduled", merged(pinned_to(&[NODE1]), cpu("500m"))).succeeds();
+    eventually_eq!(WORKER.names("pods", OLDER.mount, ""), ["fitting"]);
+    assert_eq!(["fitting", "greedy", "scheduled"].map(is_running), [true, false, false]);
+
+    OLDER.kubectl("label pod fitting kubeocean.io/binding-uid-").fails_with("must keep the label");
+    // A pod whose record is gone would run on for a while, with no lease to count it.
+    OLDER.kubectl("delete pod fitting --force --grace-period 0").fails_with("give at least 1");
+}
+
+#[test]
+fn a_pod_that_is_resized_beyond_the_lease_is_stopped() {
+    start();
+    let _outage = Outage::begin();
+    run("fitting", on(NODE1, cpu("500m")));
     run("growing", on(NODE1, cpu("100m")));
     let grown = yaml("spec: {containers: [{name: main, resources: {requests: {cpu: 900m}}}]}");
     let path = WORKER.path("pods", &key("growing/resize"));
@@ -81,11 +94,7 @@ fn what_exceeds_the_lease_is_stopped_and_what_fits_stays() {
         merged(json!({ "spec": { "containers": WORKER.get("pods", &key("growing"))["spec"]["containers"] } }), grown);
     assert_contains(&OLDER.patch(&path, &grown), "900m");
     eventually_eq!(WORKER.names("pods", OLDER.mount, ""), ["fitting"]);
-    assert_eq!(["fitting", "greedy", "scheduled", "growing"].map(is_running), [true, false, false, false]);
-
-    OLDER.kubectl("label pod fitting kubeocean.io/binding-uid-").fails_with("must keep the label");
-    // A pod whose record is gone would run on for a while, with no lease to count it.
-    OLDER.kubectl("delete pod fitting --force --grace-period 0").fails_with("give at least 1");
+    assert_eq!(["fitting", "growing"].map(is_running), [true, false]);
 }
 
 #[test]
