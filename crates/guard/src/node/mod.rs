@@ -4,6 +4,7 @@ mod admission;
 mod plan;
 mod read;
 mod record;
+mod turns;
 
 use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
@@ -11,37 +12,34 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use kubeocean_api::guard::GuardedNode;
 use kubeocean_runtime::{ApiError, Controller, Requeue, objects::with_grace};
-use tokio::{sync::Semaphore, task::yield_now};
 
-use self::plan::{Deletion, NodePlan, NodeSnapshot, plan_node};
 pub use self::{
     plan::{Cause, NodeState, Progress},
     read::LendersNode,
 };
+use self::{
+    plan::{Deletion, NodePlan, NodeSnapshot, plan_node},
+    turns::Turns,
+};
 use crate::stores::Stores;
-
-/// A full node's pods, by the kubelet's default. Each call in flight has a connection of its own, with 50 KiB of buffers.
-const DELETES_AT_ONCE: usize = 110;
 
 pub struct NodeController<'a> {
     stores: &'a Stores,
     /// What an earlier guard recorded of the nodes that this one has yet to decide. `None` if there was no earlier guard.
     stored: RefCell<Option<BTreeMap<String, GuardedNode>>>,
-    deletes: Semaphore,
+    deletes: Turns,
 }
 
 impl<'a> NodeController<'a> {
     pub fn new(stores: &'a Stores, stored: Option<BTreeMap<String, GuardedNode>>) -> Self {
-        Self { stores, stored: RefCell::new(stored), deletes: Semaphore::new(DELETES_AT_ONCE) }
+        Self { stores, stored: RefCell::new(stored), deletes: Turns::default() }
     }
 
     async fn delete(&self, node: &str, Deletion { pod, grace, cause }: &Deletion) -> Result<(), ApiError> {
-        let _turn = self.deletes.acquire().await;
+        let _turn = self.deletes.take().await;
         let calls = self.stores.pods.objects().because(cause.in_words());
         self.stores.pods.write_through(calls.delete(&pod.name, &pod.uid, with_grace(*grace))).await?;
         self.stores.tallies.count_deletion(node, *cause);
-        // Until the connection's own task has run, it is not back in the pool, and the next delete would open another.
-        yield_now().await;
         Ok(())
     }
 }
