@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use kubeocean_leasing::{
-    Quantity, Resources,
+    Resources,
     resources::{CPU, MEMORY},
 };
 use kubeocean_runtime::metrics::{Derived, Gauge, Histogram, add_to_each_scrape};
@@ -103,18 +103,15 @@ pub fn connect(stores: &Arc<Stores>) {
 fn write_amounts(stores: &Stores, borrower: &str, text: &mut String) {
     let listed = stores.states.all().into_iter().filter(|(_, state)| state.is_listed);
     let nodes = Vec::from_iter(listed.filter_map(|(node, state)| Some((stores.nodes.get(&node)?, state))));
-    let resources = nodes.iter().flat_map(|(node, state)| {
+    let mut rows = Vec::new();
+    for (node, state) in &nodes {
+        let (lent, mut used) = (state.lent.clone().unwrap_or_default(), Resources::default());
+        stores.pods.find(&node.name).iter().for_each(|pod| used.add(&pod.requests));
         let names = node.allocatable.iter().map(|(name, _)| name);
-        let names = names.filter(|name| [CPU, MEMORY].contains(name) || name.contains('/'));
-        names.map(move |name| ([borrower, node.name.as_str(), name], state))
-    });
-    let lent = |state: &NodeState, name| state.lent.as_ref().map_or(Quantity::ZERO, |lent| lent.get(name));
-    let used = |node: &str, name| {
-        let mut used = Resources::default();
-        stores.pods.find(node).iter().for_each(|pod| used.add(&pod.requests));
-        used.get(name)
-    };
-    let all = Vec::from_iter(resources);
-    LENT.write(text, all.iter().map(|(labels, state)| (*labels, lent(state, labels[2]).approximate())));
-    USED.write(text, all.iter().map(|(labels, _)| (*labels, used(labels[1], labels[2]).approximate())));
+        for name in names.filter(|name| [CPU, MEMORY].contains(name) || name.contains('/')) {
+            rows.push(([borrower, &node.name, name], lent.get(name).approximate(), used.get(name).approximate()));
+        }
+    }
+    LENT.write(text, rows.iter().map(|&(labels, lent, _)| (labels, lent)));
+    USED.write(text, rows.iter().map(|&(labels, _, used)| (labels, used)));
 }

@@ -51,7 +51,7 @@ pub struct Plan {
     renew_at: Option<Timestamp>,
 }
 
-/// A [`GuardState`] whose entries are made one at a time. All at once they take five times the memory of their JSON.
+/// A [`GuardState`] whose entries are made one at a time. All at once they take far more memory than their JSON.
 #[derive(Serialize)]
 struct Outgoing<'a> {
     #[serde(flatten)]

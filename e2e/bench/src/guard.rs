@@ -93,7 +93,7 @@ pub fn measure(report: &mut Report) {
     lend(few, all);
     let [first, last, seen] = delays(deadline, FEW_NODES * PODS_PER_NODE, NODES * PODS_PER_NODE);
     report.at_most("Guard: first of 9,900 deletes sent", first, "s", 2.0);
-    report.note("Guard: last of 9,900 deletes sent", last, "s");
+    report.at_most("Guard: last of 9,900 deletes sent", last, "s", 2.0);
     report.note("Guard: last of 9,900 deletes seen", seen, "s");
     let series = counters::scrape(port).unwrap();
     assert!(series > 5 * NODES);
@@ -130,7 +130,7 @@ fn keep_scraping(port: u16) {
 
 /// When the API server received each of the guard's deletes that it carried out, in order.
 fn arrivals() -> Vec<Timestamp> {
-    let log = std::fs::read_to_string(lab::folder().join(format!("logs/{}-audit.log", WORKER.name))).unwrap();
+    let log = lab::audit_log(WORKER.name);
     // The last line may be half written.
     let calls = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let deletes = calls.filter(|call| call["verb"] == "delete" && call["responseStatus"]["code"] == 200);

@@ -40,6 +40,12 @@ pub fn read(path: &str) -> String {
     std::fs::read_to_string(repository().join(path)).unwrap()
 }
 
+/// One JSON line for each call that a cluster's API server has recorded. It needs `--busy` or `--audit`.
+#[track_caller]
+pub fn audit_log(cluster: &str) -> String {
+    std::fs::read_to_string(folder().join(format!("logs/{cluster}-audit.log"))).unwrap()
+}
+
 /// A path for a test's own file, which goes with the lab.
 pub fn scratch(name: &str) -> PathBuf {
     let folder = folder().join("scratch");

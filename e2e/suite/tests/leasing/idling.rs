@@ -10,7 +10,7 @@ const REVIEWS: [&str; 2] = ["authentication.k8s.io", "authorization.k8s.io"];
 
 /// The verb, resource and name of each write that kubeocean's servers have sent to a cluster, refused or not.
 fn writes(cluster: &Cluster) -> Vec<[String; 3]> {
-    let log = std::fs::read_to_string(lab::folder().join(format!("logs/{}-audit.log", cluster.name))).unwrap();
+    let log = lab::audit_log(cluster.name);
     let whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
     let events = whole_lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
     let describe = |event: Value| {

@@ -207,12 +207,7 @@ fn a_policy_is_written_before_its_pod_and_follows_its_peers_at_home() {
 
     // A new syncer finds what the worker stored equal to what it would write.
     let before = version(&FIRST.made("networkpolicies")[0]);
-    let writes = || {
-        std::fs::read_to_string(lab::folder().join("logs/worker-audit.log"))
-            .unwrap()
-            .matches("\"resource\":\"networkpolicies\"")
-            .count()
-    };
+    let writes = || lab::audit_log(WORKER.name).matches("\"resource\":\"networkpolicies\"").count();
     let written = writes();
     FIRST.servers("syncer").iter().for_each(|pod| COMPUTING.remove("pods", &pod.key()));
     team.create("Pod", "second", web::server("db", VNODE2));
