@@ -33,6 +33,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.autoscaling.size
+      name: Autoscaled-to
+      priority: 1
+      type: integer
+    - jsonPath: .status.autoscaling.reason
+      name: Autoscaling
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -54,6 +62,152 @@ spec:
                   type: string
                 maxItems: 32
                 type: array
+              autoscaling:
+                description: >-
+                  Lets the group grow for pods that cannot be scheduled, and shrink when nodes
+                  stay empty.
+                nullable: true
+                properties:
+                  borrowed:
+                    description: >-
+                      Lets the group grow for pods that wait in a cluster to which a policy would
+                      lend its nodes.
+                    nullable: true
+                    properties:
+                      max:
+                        description: >-
+                          The most machines that are there for borrowers, all of them together. They
+                          count towards the group's `max`.
+                        format: uint16
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - max
+                    type: object
+                  capacity:
+                    additionalProperties:
+                      maxItems: 0
+                      maxLength: 64
+                      maxProperties: 0
+                      minItems: 1
+                      minProperties: 1
+                      minimum: 0.0
+                      not:
+                        enum:
+                        - true
+                        - false
+                      pattern: >-
+                        ^\s*\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)\s*([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?\s*$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: |-
+                      What a node has for pods, until the group has seen one: `cpu`, `memory` and any devices. Without it, the first
+                      pods get one machine, which is then measured.
+                    maxProperties: 32
+                    type: object
+                  max:
+                    description: The most machines, besides a rollout's surge.
+                    format: uint16
+                    maximum: 1000.0
+                    minimum: 0.0
+                    type: integer
+                  min:
+                    description: "The fewest machines. Default: 0."
+                    format: uint16
+                    maximum: 1000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  priority:
+                    description: "Of the groups that a pod fits, the one with the highest priority grows, and then the first by name. Default: 0."
+                    format: int32
+                    nullable: true
+                    type: integer
+                  scaleDownAfter:
+                    description: "How long a node must have been empty before its machine goes. Default: `10m`."
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^ *([0-9]+(\.[0-9]+)? *[a-zA-Z]+ *)+$
+                    type: string
+                  schedules:
+                    description: Times at which the minimum is higher. Where they overlap, the highest holds.
+                    items:
+                      description: >-
+                        A time in which a node group keeps more machines. It is read as a policy's
+                        window is.
+                      properties:
+                        dates:
+                          description: "Dates, and ranges such as \"2027-11-10..2027-11-12\". Default: every date."
+                          items:
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                            - messageExpression: "'\"' + self + '\" is not a date such as 2027-01-31, or a range such as 2027-01-31..2027-02-02: with the year last it is ambiguous'"
+                              rule: >-
+                                self.matches(r'^ *\d{4}[-/.]\d\d?[-/.]\d\d?( *\.\.
+                                *\d{4}[-/.]\d\d?[-/.]\d\d?|[T ]00:00:00[.0Z+:]*)? *$')
+                            - messageExpression: "'\"' + self + '\" is no day of the calendar'"
+                              rule: "[self.findAll('[0-9]{1,4}')].all(n, size(n) < 3 || size(n[0]) < 4 || int(n[1]) >= 1 && int(n[1]) <= 12 && int(n[2]) >= 1 && int(n[2]) <= (int(n[1]) == 2 ? (int(n[0]) % 4 == 0 && (int(n[0]) % 100 != 0 || int(n[0]) % 400 == 0) ? 29 : 28) : 30 + (int(n[1]) + int(n[1]) / 8) % 2))"
+                            - messageExpression: "'\"' + self + '\" ends on no day of the calendar'"
+                              rule: "[self.findAll('[0-9]{1,4}')].all(n, size(n) < 3 || size(n[0]) < 4 || !(size(n) == 6 && self.contains('..')) || int(n[4]) >= 1 && int(n[4]) <= 12 && int(n[5]) >= 1 && int(n[5]) <= (int(n[4]) == 2 ? (int(n[3]) % 4 == 0 && (int(n[3]) % 100 != 0 || int(n[3]) % 400 == 0) ? 29 : 28) : 30 + (int(n[4]) + int(n[4]) / 8) % 2))"
+                            - messageExpression: "'\"' + self + '\" ends before it starts'"
+                              rule: "[self.findAll('[0-9]{1,4}')].all(n, size(n) < 3 || size(n[0]) < 4 || !(size(n) == 6 && self.contains('..')) || int(n[0]) * 10000 + int(n[1]) * 100 + int(n[2]) <= int(n[3]) * 10000 + int(n[4]) * 100 + int(n[5]))"
+                          maxItems: 100
+                          minItems: 1
+                          nullable: true
+                          type: array
+                        days:
+                          description: English weekdays. None means every day.
+                          items:
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                            - messageExpression: "'\"' + self + '\" is not a weekday: list each day by its English name'"
+                              rule: >-
+                                self.matches(r'^\s*(?i:mon(day)?|tue(s|sday)?|wed(s|nesday)?|thu(r|rs|rsday)?|fri(day)?|sat(urday)?|sun(day)?)\s*$')
+                          maxItems: 14
+                          type: array
+                        end:
+                          description: "The last minute, such as \"08:00\". It may be earlier than the start. Default: \"23:59\"."
+                          maxLength: 16
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - messageExpression: "'\"' + self + '\" is not a time from 00:00 to 24:00'"
+                            rule: self.matches(r'^\s*(([01]?[0-9]|2[0-3]):[0-5][0-9](:00|:59)?|24:00(:00)?)?\s*$')
+                        min:
+                          description: The fewest machines during this time.
+                          format: uint16
+                          maximum: 1000.0
+                          minimum: 0.0
+                          type: integer
+                        start:
+                          description: "The first minute, such as \"18:00\". Default: \"00:00\"."
+                          maxLength: 16
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - messageExpression: "'\"' + self + '\" is not a time from 00:00 to 23:59'"
+                            rule: self.matches(r'^\s*(([01]?[0-9]|2[0-3]):[0-5][0-9](:00)?)?\s*$')
+                      required:
+                      - min
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "start equals end, which could mean one minute or all day: for all day, leave both out"
+                        rule: "(has(self.start) && self.start.trim() != '' ? self.start.find('[1-9][0-9]:[0-9]{2}|[0-9]:[0-9]{2}') : '0:00') != (has(self.end) && self.end.trim() != '' ? self.end.find('[1-9][0-9]:[0-9]{2}|[0-9]:[0-9]{2}') : '23:59')"
+                    maxItems: 64
+                    type: array
+                  timeZone:
+                    description: "The IANA time zone of the schedules, such as `Europe/Berlin`. Default: `UTC`."
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                required:
+                - max
+                type: object
+                x-kubernetes-validations:
+                - message: min is above max
+                  rule: "!has(self.min) || self.min <= self.max"
               clusterRef:
                 description: The WorkerCluster that the machines join.
                 properties:
@@ -69,7 +223,9 @@ spec:
                 - message: "clusterRef cannot change: create another group"
                   rule: self == oldSelf
               count:
-                description: How many machines to keep. `kubectl scale` sets it.
+                description: >-
+                  How many machines to keep. `kubectl scale` sets it. It is ignored with
+                  `autoscaling`, and required without.
                 format: uint16
                 maximum: 1000.0
                 minimum: 0.0
@@ -99,7 +255,7 @@ spec:
                   certificates are still renewed.
                 type: boolean
               provider:
-                description: "Where the machines come from: exactly one of `ssh` and `ironic`."
+                description: "Where the machines come from: exactly one of `ssh`, `ironic` and `metal3`."
                 properties:
                   ironic:
                     description: Bare metal that OpenStack Ironic deploys.
@@ -402,15 +558,140 @@ spec:
                 type: object
             required:
             - clusterRef
-            - count
             - provider
             type: object
+            x-kubernetes-validations:
+            - message: set count or autoscaling
+              rule: has(self.count) || has(self.autoscaling)
           status:
             description: What the controller last saw. No count includes machines that are being removed.
             nullable: true
             properties:
+              autoscaling:
+                description: The size that `spec.autoscaling` has chosen, and why.
+                nullable: true
+                properties:
+                  borrowed:
+                    default: 0
+                    description: How many of them were added for borrowers.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 0.0
+                    type: integer
+                  borrowers:
+                    description: For each borrower, whether its waiting pods count now.
+                    nullable: true
+                    type: string
+                  lastChange:
+                    description: The last change of `size`.
+                    nullable: true
+                    properties:
+                      from:
+                        description: The size before.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        type: integer
+                      message:
+                        description: Why.
+                        type: string
+                      time:
+                        description: When.
+                        format: date-time
+                        type: string
+                      to:
+                        description: The size after.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - from
+                    - message
+                    - time
+                    - to
+                    type: object
+                  message:
+                    default: ""
+                    description: The same in words.
+                    type: string
+                  node:
+                    description: What the group's nodes were like when it last had any.
+                    nullable: true
+                    properties:
+                      capacity:
+                        additionalProperties:
+                          type: string
+                        default: {}
+                        description: What the smallest had left beside its DaemonSets' pods and static pods.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        default: {}
+                        description: The labels that they all had.
+                        type: object
+                      taints:
+                        default: []
+                        description: The template's taints that nothing had removed.
+                        items:
+                          properties:
+                            effect:
+                              description: What it does to pods that do not tolerate it.
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              description: The taint's key.
+                              maxLength: 317
+                              type: string
+                            value:
+                              description: Its value.
+                              maxLength: 63
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        type: array
+                      templateHash:
+                        default: ""
+                        description: A digest of the template that the nodes were made from.
+                        type: string
+                    type: object
+                  observedGeneration:
+                    description: The generation that this describes.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  reason:
+                    default: ""
+                    description: Why the size is changing, or why it is not.
+                    type: string
+                  refused:
+                    description: >-
+                      Digests of waiting pods that the scheduler would not put on an empty node of
+                      the group.
+                    items:
+                      type: string
+                    type: array
+                  removing:
+                    description: The empty machines that `size` no longer counts, until they are deleted.
+                    items:
+                      type: string
+                    type: array
+                  size:
+                    default: 0
+                    description: How many machines the group keeps.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 0.0
+                    type: integer
+                type: object
               conditions:
-                description: "`Ready` once exactly `count` up-to-date machines are Ready; else its reason and message say what is awaited."
+                description: "`Ready` once exactly the wanted number of up-to-date machines are Ready; else its reason and message say what is awaited."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -8,13 +8,15 @@ source "$KUBEOCEAN_ROOT/hack/lib/archive.sh"
 
 usage() {
   cat <<TEXT
-usage: hack/bench.sh [--size small|full|streams|dns|guard] [--json FILE] [--syncer COMMAND]
+usage: hack/bench.sh [--size small|full|streams|dns|guard|autoscaling] [--json FILE] [--syncer COMMAND]
 
   small     100 vnodes, 1,000 leased pods and 2,000 of the owner's, with simulated kubelets (the default)
   full      the small size and then ten times that; needs about 16 GiB of memory
   streams   200 MB through exec and logs, with real kubelets; needs root
   dns       lookups from a leased pod and from one on a real node, with real kubelets; needs root
   guard     the guard of a worker at the full size; needs about 12 GiB of memory
+  autoscaling
+            one plan of 50 node groups for 10,000 waiting pods, without a lab
   COMMAND   runs another syncer, with KUBECONFIG, WORKER_KUBECONFIG and CLUSTER_BINDING_NAME set
 TEXT
 }
@@ -27,6 +29,7 @@ progress "Building the benchmark"
 bench=$(built_binary build --locked --release --package=kubeocean{,-simulator,-bench} --bin kubeocean-simulator --bin kubeocean-bench)
 folder=$(dirname "$bench")
 "$folder/kubeocean-bench" "$@" --help >/dev/null || { usage >&2 && exit 2; }
+[[ ! "$*" =~ --size[=\ ]autoscaling ]] || exec "$folder/kubeocean-bench" "$@"
 image=$("$KUBEOCEAN_ROOT/hack/image.sh")
 unpack_image "$image" "$folder"
 export KUBEOCEAN_SIMULATOR=$folder/kubeocean-simulator KUBEOCEAN_BINARY=$folder/kubeocean

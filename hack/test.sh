@@ -8,8 +8,8 @@ cd "$KUBEOCEAN_ROOT"
 # These run first, one after the other. A failure among them ends the run.
 QUICK_STAGES=(lint unit)
 # These mostly wait, so two run at once. The longest come first, so that both lanes end at about the same time.
-LANE_STAGES=(leasing network sharing faults nodegroup skew own-clusters upgrade binding lab demo release)
-LONG_ONLY_STAGES=(network sharing skew own-clusters upgrade release)
+LANE_STAGES=(leasing network sharing autoscaling faults nodegroup skew own-clusters upgrade binding lab demo release)
+LONG_ONLY_STAGES=(network sharing autoscaling skew own-clusters upgrade release)
 STAGES=("${QUICK_STAGES[@]}" "${LANE_STAGES[@]}")
 export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=dev
 # One set of features for every build, so that the dependencies are compiled once.
@@ -126,6 +126,14 @@ stage_binding() {
 }
 
 stage_nodegroup() { if ((LONG)); then e2e/suite/nodegroup.sh --long; else e2e/suite/nodegroup.sh; fi; }
+
+# Nothing resolves the names of the nodes that join.
+stage_autoscaling() {
+  need_tools hosts
+  KUBEOCEAN_LAB_MEMORY_GIB=${KUBEOCEAN_LAB_MEMORY_GIB:-8} e2e/lab/lab.sh run --prefer-ip -- \
+    bash -c 'e2e/suite/load-images.sh && e2e/lab/machines.sh prepare && exec "$@"' - \
+    "${CARGO_TEST[@]}" --test autoscaling -- --test-threads 1 --show-output
+}
 
 # The oldest Kubernetes that is tested against the newest, both ways round.
 stage_skew() {

@@ -14,7 +14,7 @@ controller:
 worker:
   cluster:
     - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
-    - {apiGroups: [""], resources: [pods], verbs: [list]}
+    - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
     - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list, watch]}
@@ -23,6 +23,11 @@ worker:
       resources: [signers]
       resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving]
       verbs: [approve]
+    # Autoscaling tells leased pods by their namespace, and checks for itself what a new node would lend.
+    - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeocean-anchor], verbs: [list, watch]}
+    - {apiGroups: [cloud.tencent.com], resources: [resourceleasingpolicies], verbs: [list, watch]}
+    - {apiGroups: [kubeocean.io], resources: [leasepauses], verbs: [list, watch]}
+    - {apiGroups: [kubeocean.io], resources: [capacityoffers], verbs: [list, watch, create, patch, delete]}
   # Bootstrap tokens have random names, so RBAC cannot narrow this.
   kube-system:
     - {apiGroups: [""], resources: [secrets], verbs: [get, create, delete]}

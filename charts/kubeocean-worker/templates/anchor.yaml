@@ -8,6 +8,7 @@ data:
     again until the next helm upgrade --install of the kubeocean-worker chart.
   persistentVolumes: {{ .Values.persistentVolumes.enabled | quote }}
   calendar: "true"
+  capacityOffers: "true"
   {{- with include "worker.borrower" . }}
   borrower: {{ quote . }}
   {{- end }}

@@ -10,11 +10,13 @@ pub mod guard;
 pub mod keys;
 pub mod names;
 pub mod nodegroup;
+pub mod offer;
 pub mod pause;
 pub mod policy;
 pub mod selector;
 
 pub use binding::ClusterBinding;
 pub use guard::GuardState;
+pub use offer::CapacityOffer;
 pub use pause::LeasePause;
 pub use policy::ResourceLeasingPolicy;

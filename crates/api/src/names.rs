@@ -50,6 +50,9 @@ pub const PRIORITY_CLASS_KEY: &str = "priorityClass";
 /// syncer's mount namespace and features.
 pub const CALENDAR_KEY: &str = "calendar";
 
+/// The key of the anchor's data that is `"true"` when the syncer may read and answer CapacityOffers.
+pub const OFFERS_KEY: &str = "capacityOffers";
+
 /// The proxier's port for the lookups of leased pods.
 pub const DNS_RESPONDER_PORT: u16 = 10053;
 

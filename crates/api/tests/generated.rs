@@ -9,7 +9,7 @@ use std::{
 
 use kube::CustomResourceExt;
 use kubeocean_api::{
-    ClusterBinding, GuardState, LeasePause, ResourceLeasingPolicy,
+    CapacityOffer, ClusterBinding, GuardState, LeasePause, ResourceLeasingPolicy,
     keys::annotation::SCHEMA_REVISION,
     nodegroup::{NodeGroup, WorkerCluster, WorkerMachine},
 };
@@ -45,6 +45,7 @@ fn the_crds_are_up_to_date() {
         (ResourceLeasingPolicy::crd(), "kubeocean-worker/definitions/resourceleasingpolicies"),
         (LeasePause::crd(), "kubeocean-worker/definitions/leasepauses"),
         (GuardState::crd(), "kubeocean-worker/definitions/guardstates"),
+        (CapacityOffer::crd(), "kubeocean-worker/definitions/capacityoffers"),
         (WorkerCluster::crd(), "kubeocean-nodegroup/templates/crd-workercluster"),
         (NodeGroup::crd(), "kubeocean-nodegroup/templates/crd-nodegroup"),
         (WorkerMachine::crd(), "kubeocean-nodegroup/templates/crd-workermachine"),

@@ -181,6 +181,7 @@ data:
     again until the next helm upgrade --install of the kubeocean-worker chart.
   persistentVolumes: "false"
   calendar: "true"
+  capacityOffers: "true"
   services: "true"
   serviceSettleSeconds: "2"
   networkPolicies: "true"
@@ -242,6 +243,9 @@ rules:
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubeocean-api, kubeocean-dns], verbs: [create, patch, delete]}
+  # To tell a node group that offers more machines how many pods wait for them.
+  - {apiGroups: [kubeocean.io], resources: [capacityoffers], verbs: [list, watch]}
+  - {apiGroups: [kubeocean.io], resources: [capacityoffers/status], verbs: [patch]}
   # For the metrics of a borrower that cannot reach the kubelets.
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [services], verbs: [get, create, patch, delete]}

@@ -1,8 +1,9 @@
 //! The node group controller, which supplies the machines of worker clusters.
 //!
-//! There are four reconcilers, and none imports another:
+//! There are five reconcilers, and none imports another:
 //!
 //! - `cluster` keeps a connection to each WorkerCluster.
+//! - `autoscaler` chooses the sizes of the groups that ask for that.
 //! - `group` creates and deletes WorkerMachines.
 //! - `machine` takes each WorkerMachine from claiming a host to releasing it.
 //! - `certificates` approves or denies the certificate requests of the machines' kubelets.
@@ -10,6 +11,7 @@
 //! They share the caches in `state`, and `triggers` says which change runs which of them. A machine's status records
 //! a host or a token before either is used, so another process can take over at any point.
 
+mod autoscaler;
 mod boot;
 mod bootstrap;
 mod certificates;
@@ -22,8 +24,10 @@ mod keys;
 mod machine;
 mod object;
 pub mod offline;
+mod period;
 mod provider;
 mod random;
+mod scaling;
 mod secrets;
 mod settings;
 mod state;
@@ -74,6 +78,7 @@ async fn run_reconcilers(context: &Arc<Context>, secret_namespaces: &[String]) {
         let queues = &context.queues;
         join!(
             queues.clusters.run(CONCURRENCY, |key| cluster::reconcile(context, key)),
+            queues.autoscaling.run(CONCURRENCY, |key| autoscaler::reconcile(context, key)),
             queues.groups.run(CONCURRENCY, |key| group::reconcile(context, key)),
             queues.machines.run(CONCURRENCY, |key| machine::reconcile(context, key)),
             queues.certificates.run(CONCURRENCY, |key| certificates::reconcile(context, key)),

@@ -5,9 +5,10 @@ use std::hash::Hash;
 use kube::{Resource, ResourceExt};
 use kubeocean_api::nodegroup::{
     FINALIZER, WorkerMachine,
+    group::Template,
     machine::{Host, Phase},
 };
-use kubeocean_runtime::{ApiError, Cache, Object, Objects};
+use kubeocean_runtime::{ApiError, Cache, Object, Objects, fingerprint};
 use kubeocean_translate::json::merge_patch;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
@@ -69,6 +70,11 @@ impl MachineExt for WorkerMachine {
     fn node_name(&self) -> Option<&str> {
         self.status.as_ref()?.node_name.as_deref()
     }
+}
+
+/// A digest by which a group's status says which template it is about.
+pub fn template_hash(template: &Template) -> String {
+    format!("{:.16}", fingerprint(json!(template).to_string()))
 }
 
 /// Adds or removes our finalizer. Writes nothing if the object is already as wanted.

@@ -1,21 +1,23 @@
 //! Validates a NodeGroup's spec, and fills in its defaults.
 
 use ipnet::IpNet;
-use jiff::{SignedDuration, Span, SpanRelativeTo};
+use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kubeocean_api::nodegroup::{
-    Period,
     cluster::ClusterSpec,
     group::{GroupSpec, Repair, Template},
 };
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    period::parse_period,
+    scaling::Scaling,
+};
 
 const DEFAULT_JOIN_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
 const DEFAULT_TOKEN_TTL: SignedDuration = SignedDuration::from_hours(24);
 /// This is longer than a server takes to reboot.
 const DEFAULT_REPAIR_AFTER: SignedDuration = SignedDuration::from_mins(15);
-const MAX_PERIOD: SignedDuration = SignedDuration::from_hours(365 * 24);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -27,6 +29,7 @@ pub struct Settings {
     pub health: HealthRules,
     /// `None` when repairs are off.
     pub max_unhealthy: Option<usize>,
+    pub scaling: Option<Scaling>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,8 +48,12 @@ pub struct ConditionRule {
 
 impl Settings {
     pub fn parse(spec: &GroupSpec) -> Result<Self> {
+        Self::for_count(spec, spec.count.into())
+    }
+
+    /// `count` stands in for the spec's own, which an autoscaled group ignores.
+    pub fn for_count(spec: &GroupSpec, count: usize) -> Result<Self> {
         validate_template(&spec.template)?;
-        let count = usize::from(spec.count);
         let rollout = spec.rollout.clone().unwrap_or_default();
         let repair = spec.repair.clone().unwrap_or_default();
         let surge =
@@ -67,6 +74,7 @@ impl Settings {
             drain_timeout: parse_period("drain.timeout", spec.drain.as_ref().and_then(|drain| drain.timeout.as_ref()))?,
             health: HealthRules::parse(&repair)?,
             max_unhealthy: repair.enabled.then(|| unhealthy.rounded_up(count)),
+            scaling: spec.autoscaling.as_ref().map(Scaling::parse).transpose()?,
         })
     }
 }
@@ -100,16 +108,6 @@ impl HealthRules {
             conditions.push(ConditionRule { type_: rule.type_.trim().to_owned(), status, timeout });
         }
         Ok(Self { not_ready_timeout, conditions })
-    }
-}
-
-fn parse_period(field: &str, period: Option<&Period>) -> Result<Option<SignedDuration>> {
-    let Some(Period(text)) = period else { return Ok(None) };
-    let span = text.trim().to_ascii_lowercase().parse::<Span>();
-    let length = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    match length {
-        Ok(length) if (SignedDuration::from_secs(1)..=MAX_PERIOD).contains(&length) => Ok(Some(length)),
-        _ => Err(Error::invalid_spec(field, format!("{text:?} is not a time between 1s and 365d, such as 1h30m"))),
     }
 }
 

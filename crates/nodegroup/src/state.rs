@@ -44,6 +44,7 @@ struct ProbedCluster {
 
 pub struct Queues {
     pub clusters: Queue<ClusterKey>,
+    pub autoscaling: Queue<ClusterKey>,
     pub groups: Queue<GroupKey>,
     pub machines: Queue<MachineKey>,
     pub certificates: Queue<MachineKey>,
@@ -83,6 +84,7 @@ impl Context {
             machines: cache_of(&client).typed(MachineIndex::all_of),
             queues: Queues {
                 clusters: Queue::new("worker-clusters"),
+                autoscaling: Queue::new("autoscaling"),
                 groups: Queue::new("node-groups"),
                 machines: Queue::new("worker-machines"),
                 certificates: Queue::new("kubelet-certificates"),

@@ -3,8 +3,8 @@
 //! | This changes | These are reconciled |
 //! |---|---|
 //! | A WorkerCluster, or a Secret in its namespace | The cluster, its groups and its machines |
-//! | A cluster's connection | Its groups and its machines |
-//! | A NodeGroup | The group, and its machines unless its status changed |
+//! | A cluster's connection | Its groups, their autoscaling and its machines |
+//! | A NodeGroup | The group, and unless its status changed its machines and its cluster's autoscaling |
 //! | A WorkerMachine, its Node or its certificate request | The machine, its certificates and its group |
 //! | A WorkerMachine is gone | Also its cluster, and every machine that waits for a host |
 
@@ -54,6 +54,7 @@ pub async fn watch_secrets(context: &Context, other_namespaces: &[String]) {
 }
 
 pub fn connection_changed(context: &Context, cluster: &ClusterKey) {
+    context.queues.autoscaling.enqueue(cluster.clone());
     context.groups.find(cluster).iter().for_each(|group| context.queues.groups.enqueue(GroupKey::of(group)));
     enqueue_machines(context, MachineIndex::Cluster(cluster.clone()));
 }
@@ -90,6 +91,7 @@ fn group_changed(context: &Context, old: &NodeGroup, new: &NodeGroup) {
     // A change of status is our own write, and no machine reads it.
     if old.status == new.status {
         enqueue_machines(context, MachineIndex::Group(key));
+        context.queues.autoscaling.enqueue(ClusterKey::of_group(new));
     }
 }
 

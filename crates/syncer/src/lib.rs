@@ -7,6 +7,7 @@
 //!   their status and Events    <-- pods -----
 //!   ConfigMaps, Secrets, claims -- objects ->   copies
 //!   Services, NetworkPolicies   -- network ->   mirrors, EndpointSlices, translations
+//!   pods that wait for a node   -- demand -->   the status of CapacityOffers
 //! ```
 //!
 //! Data flows one way. Watches fill the stores in [`state`], a change there makes [`triggers`] enqueue a key, and one of
@@ -36,11 +37,12 @@ use kubeocean_translate::endpoints::{DNS, Mirrored};
 use crate::{
     controllers::{
         binding::BindingController, budget::BudgetController, cache_health::CacheHealthController,
-        csi_node::CsiNodeController, daemon_pod::DaemonPodController, endpoint_slice::EndpointSliceController,
-        events::EventForwarder, eviction::EvictionController, guard::GuardController, heartbeat::HeartbeatController,
-        host_ports::HostPortsController, mirror::MirrorController, network_policy::NetworkPolicyController,
-        node::NodeController, pod::PodController, policy_status::PolicyStatusController, probe::Probe,
-        quota::QuotaController, service::ServiceController, service_variables::ServiceVariablesController,
+        csi_node::CsiNodeController, daemon_pod::DaemonPodController, demand::DemandController,
+        endpoint_slice::EndpointSliceController, events::EventForwarder, eviction::EvictionController,
+        guard::GuardController, heartbeat::HeartbeatController, host_ports::HostPortsController,
+        mirror::MirrorController, network_policy::NetworkPolicyController, node::NodeController, pod::PodController,
+        policy_status::PolicyStatusController, probe::Probe, quota::QuotaController, service::ServiceController,
+        service_variables::ServiceVariablesController,
     },
     model::settings::Identity,
     state::Stores,
@@ -158,6 +160,7 @@ pub async fn sync(
         run_controller(ServiceVariablesController::new(stores), &queues.service_variables),
         run_controller(NetworkPolicyController::new(stores), &queues.network_policies),
         run_controller(PolicyStatusController::new(stores), &queues.policy_status),
+        run_controller(DemandController::new(stores), &queues.demand),
     );
     let hand_over = async {
         stop.await;

@@ -2,6 +2,7 @@
 
 #![expect(clippy::unwrap_used, reason = "a run that cannot measure must stop")]
 
+mod autoscaling;
 mod bare;
 mod counters;
 mod dns;
@@ -53,6 +54,8 @@ enum Size {
     Dns,
     /// The guard at the full size, without a computing cluster
     Guard,
+    /// One plan of 50 node groups for 10,000 waiting pods, without a lab
+    Autoscaling,
 }
 
 fn main() {
@@ -61,6 +64,7 @@ fn main() {
         return dns::time_lookups(server, name);
     }
     match options.size {
+        Size::Autoscaling => autoscaling::measure(&mut report),
         Size::Dns => dns::measure(&mut report),
         Size::Guard => guard::measure(&mut report),
         Size::Streams => streams::measure(&mut report),

@@ -11,7 +11,11 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{LocalRef, Period, provider::ProviderSpec};
+use super::{
+    LocalRef, Period,
+    autoscaling::{Autoscaling, AutoscalingStatus},
+    provider::ProviderSpec,
+};
 
 /// How many machines to keep, where they come from, and how they are replaced.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,9 +36,15 @@ use super::{LocalRef, Period, provider::ProviderSpec};
     printcolumn(name = "Up-to-date", type_ = "integer", json_path = ".status.upToDate"),
     printcolumn(name = "Reason", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].reason"#),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Autoscaled-to", type_ = "integer", json_path = ".status.autoscaling.size", priority = 1),
+    printcolumn(name = "Autoscaling", type_ = "string", json_path = ".status.autoscaling.reason", priority = 1),
     printcolumn(name = "Message", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].message"#, priority = 1)
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = count_has_no_default, extend("x-kubernetes-validations" = [{
+    "rule": "has(self.count) || has(self.autoscaling)",
+    "message": "set count or autoscaling",
+}]))]
 pub struct GroupSpec {
     /// The WorkerCluster that the machines join.
     #[schemars(extend("x-kubernetes-validations" = [{
@@ -43,15 +53,20 @@ pub struct GroupSpec {
     }]))]
     pub cluster_ref: LocalRef,
 
-    /// How many machines to keep. `kubectl scale` sets it.
+    /// How many machines to keep. `kubectl scale` sets it. It is ignored with `autoscaling`, and required without.
+    #[serde(default)]
     #[schemars(range(max = 1000))]
     pub count: u16,
+
+    /// Lets the group grow for pods that cannot be scheduled, and shrink when nodes stay empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autoscaling: Option<Autoscaling>,
 
     /// Stops scaling, rollouts and repairs. Machines on their way in or out go on, and certificates are still renewed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
 
-    /// Where the machines come from: exactly one of `ssh` and `ironic`.
+    /// Where the machines come from: exactly one of `ssh`, `ironic` and `metal3`.
     pub provider: ProviderSpec,
 
     /// What a machine is made from. Any change replaces every machine, as `rollout` allows.
@@ -79,6 +94,13 @@ pub struct GroupSpec {
     /// Whether and when unhealthy machines are replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repair: Option<Repair>,
+}
+
+/// With a default of 0, leaving `count` out by mistake would release every machine.
+fn count_has_no_default(schema: &mut Schema) {
+    if let Some(Value::Object(count)) = schema.pointer_mut("/properties/count") {
+        count.remove("default");
+    }
 }
 
 /// A node is named after its group, with six more characters.
@@ -229,7 +251,10 @@ pub struct GroupStatus {
     /// The last machine that failed to join, until a later one succeeds or the template changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_failure: Option<Failure>,
-    /// `Ready` once exactly `count` up-to-date machines are Ready; else its reason and message say what is awaited.
+    /// The size that `spec.autoscaling` has chosen, and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autoscaling: Option<AutoscalingStatus>,
+    /// `Ready` once exactly the wanted number of up-to-date machines are Ready; else its reason and message say what is awaited.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

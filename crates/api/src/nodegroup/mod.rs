@@ -1,5 +1,6 @@
 //! The kinds that supply a worker cluster's machines. All are namespaced, and name objects in their own namespace only.
 
+pub mod autoscaling;
 pub mod cluster;
 pub mod group;
 pub mod machine;
@@ -15,6 +16,8 @@ use serde::{Deserialize, Serialize};
 pub const GROUP_LABEL: &str = "kubeocean.io/node-group";
 /// On a Node: its WorkerMachine, as `namespace/name`.
 pub const MACHINE_ANNOTATION: &str = "kubeocean.io/worker-machine";
+/// On a Node: when autoscaling cordoned it. Autoscaling lifts no other cordon.
+pub const SCALE_DOWN_ANNOTATION: &str = "kubeocean.io/cordoned-for-scale-down";
 /// On a WorkerMachine, `"true"` makes it the first to go when its group shrinks.
 pub const REMOVE_FIRST_ANNOTATION: &str = "kubeocean.io/remove-first";
 /// On a WorkerMachine, `"true"` keeps it out of shrinking, repairs and rollouts.

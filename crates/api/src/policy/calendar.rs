@@ -1,4 +1,5 @@
-//! The windows and blackouts of a policy, and the rules by which the API server checks their times and dates.
+//! The windows and blackouts of a policy, the schedules of a node group, and the rules by which the API server checks their
+//! times and dates.
 
 use std::borrow::Cow;
 
@@ -60,6 +61,31 @@ pub struct Blackout {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub reason: Option<String>,
+}
+
+/// A time in which a node group keeps more machines. It is read as a policy's window is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [start_differs_from_end()]))]
+pub struct ScheduledMinimum {
+    /// The fewest machines during this time.
+    #[schemars(range(max = 1000))]
+    pub min: u16,
+    /// The first minute, such as "18:00". Default: "00:00".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16), extend("x-kubernetes-validations" = [start_rule()]))]
+    pub start: Option<String>,
+    /// The last minute, such as "08:00". It may be earlier than the start. Default: "23:59".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16), extend("x-kubernetes-validations" = [end_rule()]))]
+    pub end: Option<String>,
+    /// English weekdays. None means every day.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 14), with = "Vec<Day>")]
+    pub days: Vec<String>,
+    /// Dates, and ranges such as "2027-11-10..2027-11-12". Default: every date.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 100), with = "Option<Vec<Dates>>")]
+    pub dates: Option<Vec<String>>,
 }
 
 fn start_rule() -> Value {

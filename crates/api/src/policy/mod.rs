@@ -10,7 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema, transform::tran
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::calendar::{Blackout, TimeWindow};
+pub use self::calendar::{Blackout, ScheduledMinimum, TimeWindow};
 use crate::selector::NodeSelector;
 
 mod calendar;

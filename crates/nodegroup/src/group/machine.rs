@@ -1,8 +1,9 @@
 //! The facts about one machine on which its group decides.
 
 use jiff::Timestamp;
+use kubeocean_autoscaling::Workloads;
 
-use crate::{condition::ConditionText, worker::pods::Workloads};
+use crate::condition::ConditionText;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MachineHealth {
@@ -31,12 +32,14 @@ pub struct MachineSnapshot {
     pub is_held: bool,
     /// The annotation `kubeocean.io/remove-first`.
     pub remove_first: bool,
+    /// True if autoscaling has chosen it for removal.
+    pub is_unneeded: bool,
     /// This is looked up only when the group scales down.
     pub workloads: Workloads,
 }
 
 impl MachineSnapshot {
-    /// Returns true if the machine counts towards `spec.count`.
+    /// Returns true if the machine counts towards the group's size.
     pub fn is_active(&self) -> bool {
         !matches!(self.health, MachineHealth::Deleting | MachineHealth::Quarantined)
     }

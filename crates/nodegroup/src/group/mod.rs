@@ -24,8 +24,7 @@ use crate::{
     error::{Error, ErrorKind, Result},
     keys::{ClusterKey, GroupKey},
     object::{self, ObjectExt},
-    random,
-    settings::{self, Settings},
+    random, settings,
     state::{Context, require_current},
     worker::Worker,
 };
@@ -41,7 +40,9 @@ pub async fn reconcile(context: &Context, key: GroupKey) -> anyhow::Result<Reque
     }
     let Some(connection) = context.connection(&ClusterKey::of_group(&group)) else { return Ok(Requeue::ON_CHANGE) };
     let mut snapshot = GroupSnapshot::from_caches(context, &group, connection);
-    if group.is_deleting() && snapshot.objects.is_empty() {
+    // The autoscaler clears its status once it has withdrawn the group's offers.
+    let is_autoscaler_done = group.status.as_ref().is_none_or(|status| status.autoscaling.is_none());
+    if group.is_deleting() && snapshot.objects.is_empty() && is_autoscaler_done {
         snapshot.list_machines().await?;
         if snapshot.objects.is_empty() {
             object::set_finalizer(context.groups.objects(), &*group, false).await?;
@@ -51,7 +52,8 @@ pub async fn reconcile(context: &Context, key: GroupKey) -> anyhow::Result<Reque
 
     let plan = decide(context, &mut snapshot).await;
     let machines = snapshot.machines();
-    let (status, text) = status::status(&group, &machines, snapshot.last_failure(&machines), &plan, snapshot.now);
+    let (status, text) =
+        status::status(&group, snapshot.count(), &machines, snapshot.last_failure(&machines), &plan, snapshot.now);
     // The status is written first. If the spec has changed meanwhile, that write conflicts and the plan is dropped.
     object::write_status(&context.groups, &*group, group.status.as_ref(), &status, &text.to_string()).await?;
     match plan {
@@ -71,17 +73,16 @@ async fn decide(context: &Context, snapshot: &mut GroupSnapshot<'_>) -> Result<P
         let active = snapshot.machines().into_iter().filter(|machine| machine.is_active());
         return Ok(Plan::Remove(RemovalReason::ScaleDown, active.map(|machine| machine.name).collect()));
     }
-    let (settings, worker) = (snapshot.settings.clone()?, snapshot.connection.clone()?);
+    let (mut plan, worker) = (snapshot.plan()?, snapshot.connection.clone()?);
     if group.spec.paused {
         return Ok(Plan::Wait(None));
     }
-    let mut plan = snapshot.plan(&settings);
     if matches!(plan, Plan::Create(_) | Plan::Remove(..)) {
         snapshot.list_machines().await?;
-        plan = snapshot.plan(&settings);
+        plan = snapshot.plan()?;
     }
     if matches!(plan, Plan::Remove(..)) {
-        plan = confirm_removal(context, snapshot, &settings, &worker, plan).await?;
+        plan = confirm_removal(context, snapshot, &worker, plan).await?;
     }
     // A group that is not Ready is validated too, so that its condition names a bad Secret before it needs a machine.
     if plan.needs_new_machines() || !matches!(plan, Plan::Remove(..)) && !is_reported_ready(group) {
@@ -94,19 +95,20 @@ async fn decide(context: &Context, snapshot: &mut GroupSnapshot<'_>) -> Result<P
 async fn confirm_removal(
     context: &Context,
     snapshot: &mut GroupSnapshot<'_>,
-    settings: &Settings,
     worker: &Worker,
     mut plan: Plan,
 ) -> Result<Plan> {
-    if let Plan::Remove(RemovalReason::ScaleDown, _) = plan {
+    // Autoscaling has chosen its machines already.
+    if matches!(plan, Plan::Remove(RemovalReason::ScaleDown, _)) && !snapshot.machines().iter().any(|it| it.is_unneeded)
+    {
         snapshot.list_workloads(worker).await?;
-        plan = snapshot.plan(settings);
+        plan = snapshot.plan()?;
     }
     // If a Node turns out to be healthy, the new plan may choose another machine, whose Node is then read too.
     while let Plan::Remove(_, machines) = &plan
         && snapshot.read_live_nodes(worker, machines).await?
     {
-        plan = snapshot.plan(settings);
+        plan = snapshot.plan()?;
     }
     if matches!(plan, Plan::Remove(..)) {
         // The spec, and the other Nodes that maxUnhealthy and maxUnavailable count, still come from the caches.

@@ -89,8 +89,9 @@ pub fn plan(machines: &[MachineSnapshot], settings: &Settings, failure: Option<&
 
     let surge = settings.max_surge.min(old.len()).min(kept.len());
     let excess = active.len().saturating_sub(settings.count + surge);
-    let removals: [(_, Vec<_>); 3] = [
+    let removals: [(_, Vec<_>); 4] = [
         (RemovalReason::JoinFailed, removable().filter(|machine| machine.health == MachineHealth::Failed).collect()),
+        (RemovalReason::ScaleDown, removable().filter(|machine| machine.is_unneeded).collect()),
         (RemovalReason::ScaleDown, removable().take(excess).collect()),
         (RemovalReason::Rollout, replaceable(&old, &kept, settings, failure.is_some())),
     ];

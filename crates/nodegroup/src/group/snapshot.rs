@@ -6,10 +6,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use kube::api::ListParams;
 use kubeocean_api::nodegroup::{
-    HOLD_ANNOTATION, NodeGroup, REMOVE_FIRST_ANNOTATION, WorkerMachine, group::Failure, machine::Phase,
+    HOLD_ANNOTATION, NodeGroup, REMOVE_FIRST_ANNOTATION, WorkerMachine, autoscaling::AutoscalingStatus, group::Failure,
+    machine::Phase,
 };
-use kubeocean_runtime::{clock, fingerprint};
-use serde_json::json;
+use kubeocean_autoscaling::Workloads;
+use kubeocean_runtime::clock;
 
 use super::{
     machine::{MachineHealth, MachineSnapshot},
@@ -20,10 +21,10 @@ use crate::{
     error::{Error, Result},
     health,
     keys::{ClusterKey, GroupKey},
-    object::{MachineExt, ObjectExt},
+    object::{MachineExt, ObjectExt, template_hash},
     settings::{HealthRules, Settings},
     state::{Connection, Context, MachineIndex},
-    worker::{Worker, nodes::Node, pods::Workloads},
+    worker::{Worker, nodes::Node},
 };
 
 const CONCURRENT_READS: usize = 8;
@@ -31,7 +32,6 @@ const CONCURRENT_READS: usize = 8;
 pub struct GroupSnapshot<'a> {
     context: &'a Context,
     pub group: &'a NodeGroup,
-    pub settings: Result<Settings>,
     pub connection: Connection,
     pub now: Timestamp,
     /// The group's WorkerMachines.
@@ -47,7 +47,6 @@ impl<'a> GroupSnapshot<'a> {
         Self {
             context,
             group,
-            settings: Settings::parse(&group.spec),
             connection,
             now: clock::now(),
             objects: context.machines.find(&MachineIndex::Group(GroupKey::of(group))),
@@ -94,14 +93,37 @@ impl<'a> GroupSnapshot<'a> {
         !self.live_nodes.is_empty()
     }
 
-    pub fn plan(&self, settings: &Settings) -> Plan {
+    /// `status.autoscaling`, while the spec asks for autoscaling.
+    fn autoscaled(&self) -> Option<&AutoscalingStatus> {
+        self.group.spec.autoscaling.as_ref().and(self.group.status.as_ref()?.autoscaling.as_ref())
+    }
+
+    fn is_unneeded(&self, machine: &WorkerMachine) -> bool {
+        self.autoscaled().is_some_and(|status| status.removing.iter().any(|name| name == machine.name()))
+    }
+
+    /// How many machines to keep. It includes those that autoscaling has chosen, so that no other goes in their place.
+    pub fn count(&self) -> usize {
+        let active = self.objects.iter().filter(|machine| !machine.is_deleting());
+        match (&self.group.spec.autoscaling, self.autoscaled()) {
+            (None, _) => self.group.spec.count.into(),
+            (Some(_), None) => active.count(),
+            (Some(_), Some(status)) => usize::from(status.size) + active.filter(|it| self.is_unneeded(it)).count(),
+        }
+    }
+
+    pub fn settings(&self) -> Result<Settings> {
+        Settings::for_count(&self.group.spec, self.count())
+    }
+
+    pub fn plan(&self) -> Result<Plan> {
         let machines = self.machines();
-        plan::plan(&machines, settings, self.last_failure(&machines).as_ref(), self.now)
+        Ok(plan::plan(&machines, &self.settings()?, self.last_failure(&machines).as_ref(), self.now))
     }
 
     /// Returns the machines in the order of their names.
     pub fn machines(&self) -> Vec<MachineSnapshot> {
-        let rules = self.settings.as_ref().map_or_else(|_| HealthRules::default(), |settings| settings.health.clone());
+        let rules = self.settings().map(|settings| settings.health).unwrap_or_default();
         let cluster = self.context.cluster(&ClusterKey::of_group(self.group)).ok();
         let provider = self.context.provider_of(self.group).ok();
         let snapshot = |machine: &Arc<WorkerMachine>| {
@@ -122,6 +144,7 @@ impl<'a> GroupSnapshot<'a> {
                     || has_old_join_method,
                 is_held: machine.is_annotation_true(HOLD_ANNOTATION),
                 remove_first: machine.is_annotation_true(REMOVE_FIRST_ANNOTATION),
+                is_unneeded: self.is_unneeded(machine),
                 workloads: machine.node_name().and_then(|node| self.workloads.get(node)).copied().unwrap_or_default(),
             }
         };
@@ -132,9 +155,7 @@ impl<'a> GroupSnapshot<'a> {
 
     pub fn last_failure(&self, machines: &[MachineSnapshot]) -> Option<Failure> {
         let previous = self.group.status.as_ref().and_then(|status| status.last_failure.as_ref());
-        let mut template_hash = fingerprint(json!(self.group.spec.template).to_string());
-        template_hash.truncate(16);
-        plan::last_failure(previous, machines, self.group.spec.count.into(), &template_hash, self.now)
+        plan::last_failure(previous, machines, self.count(), &template_hash(&self.group.spec.template), self.now)
     }
 
     /// Returns a machine's health, and why it is not Ready.

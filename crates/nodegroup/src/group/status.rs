@@ -29,6 +29,7 @@ enum Severity {
 /// `plan` is the step that the group takes, or the reason why it can take none. Also returns the `Ready` condition's text.
 pub fn status(
     group: &NodeGroup,
+    wanted: usize,
     machines: &[MachineSnapshot],
     failure: Option<Failure>,
     plan: &Result<Plan>,
@@ -37,7 +38,7 @@ pub fn status(
     let count = |test: fn(&MachineSnapshot) -> bool| {
         machines.iter().filter(|machine| machine.is_active() && test(machine)).count().try_into().unwrap_or(u16::MAX)
     };
-    let (is_ready, text) = ready_condition(group, machines, failure.as_ref(), plan);
+    let (is_ready, text) = ready_condition(group, wanted, machines, failure.as_ref(), plan);
     let previous = group.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let mut conditions = Conditions::after(previous, group.metadata.generation, now);
     conditions.set(READY, is_ready, &text.reason, &text.message);
@@ -48,6 +49,7 @@ pub fn status(
         ready: count(MachineSnapshot::is_ready),
         up_to_date: count(|machine| !machine.is_outdated),
         last_failure: failure,
+        autoscaling: group.status.as_ref().and_then(|status| status.autoscaling.clone()),
         conditions: conditions.finish(),
     };
     (status, text)
@@ -55,6 +57,7 @@ pub fn status(
 
 fn ready_condition(
     group: &NodeGroup,
+    wanted: usize,
     machines: &[MachineSnapshot],
     failure: Option<&Failure>,
     plan: &Result<Plan>,
@@ -72,7 +75,6 @@ fn ready_condition(
     let has_outdated = machines.iter().any(|machine| machine.is_active() && machine.is_outdated);
     let has_failed = machines.iter().any(|machine| machine.health == MachineHealth::Failed);
     let good = machines.iter().filter(|machine| machine.is_ready() && !machine.is_outdated).count();
-    let wanted = usize::from(group.spec.count);
     let is_settled = good == wanted && good + quarantined.len() == machines.len();
 
     let text = match (plan, failure, worst_machine(machines)) {
@@ -145,7 +147,7 @@ mod tests {
             count: 1,
             template_hash: String::new(),
         };
-        let group = NodeGroup::new("g", GroupSpec { count: 1, ..GroupSpec::default() });
+        let group = NodeGroup::new("g", GroupSpec::default());
         for (machines, failure, expected) in [
             (vec![ready.clone()], None, (true, "Ready")),
             (vec![ready.clone(), quarantined.clone()], None, (true, "HostsQuarantined")),
@@ -157,7 +159,7 @@ mod tests {
             (vec![old.clone(), joining], Some(&failure), (false, "RolloutHalted")),
             (vec![MachineSnapshot { is_held: true, ..old }], None, (false, "Held")),
         ] {
-            let (is_ready, text) = ready_condition(&group, &machines, failure, &Ok(Plan::Wait(None)));
+            let (is_ready, text) = ready_condition(&group, 1, &machines, failure, &Ok(Plan::Wait(None)));
             assert_eq!((is_ready, text.reason.as_str()), expected);
         }
     }

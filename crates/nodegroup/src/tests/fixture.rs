@@ -170,5 +170,6 @@ fn ready_condition(conditions: &[Condition]) -> Option<&Condition> {
 }
 
 fn node_status(ready: &str) -> Value {
-    json!({ "conditions": [{ "type": "Ready", "status": ready, "lastTransitionTime": json::time(clock::now()) }] })
+    let ready = json!({ "type": "Ready", "status": ready, "lastTransitionTime": json::time(clock::now()) });
+    json!({ "conditions": [ready], "allocatable": { "cpu": "4", "memory": "8Gi", "pods": "110" } })
 }

@@ -2,11 +2,14 @@
 
 pub mod csrs;
 pub mod endpoint;
+pub mod lending;
 pub mod nodes;
+mod on_demand;
 pub mod outages;
 pub mod permissions;
 pub mod pods;
 pub mod tokens;
+pub mod usage;
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +19,10 @@ use kubeocean_api::nodegroup::WorkerCluster;
 use kubeocean_runtime::{cache::Freshness, credential::Credential};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{csrs::Csrs, endpoint::Endpoint, nodes::Nodes, pods::Pods, tokens::Tokens};
+use self::{
+    csrs::Csrs, endpoint::Endpoint, lending::Lending, nodes::Nodes, on_demand::OnDemand, pods::Pods, tokens::Tokens,
+    usage::Usage,
+};
 use crate::error::{Error, ErrorKind, Result};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,6 +35,8 @@ pub struct Worker {
     pub csrs: Arc<Csrs>,
     pub pods: Pods,
     pub tokens: Tokens,
+    pub usage: OnDemand<Usage>,
+    pub lending: OnDemand<Lending>,
     _watches: AbortOnDropHandle<()>,
 }
 
@@ -46,7 +54,8 @@ impl Worker {
             .await
             .map_err(|_| Error::new(ErrorKind::ClusterUnreachable, "cannot list its nodes and certificate requests"))?;
         let (pods, tokens) = (Pods::new(&client), Tokens::new(&client));
-        Ok(Self { client, credential, nodes, csrs, pods, tokens, _watches: watches })
+        let (usage, lending) = Default::default();
+        Ok(Self { client, credential, nodes, csrs, pods, tokens, usage, lending, _watches: watches })
     }
 
     pub fn has_stale_cache(&self) -> bool {

@@ -5,9 +5,13 @@ use std::{net::IpAddr, sync::Arc};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use kube::{Client, ResourceExt};
-use kubeocean_api::nodegroup::{GROUP_LABEL, MACHINE_ANNOTATION, WorkerMachine};
+use kubeocean_api::nodegroup::{GROUP_LABEL, MACHINE_ANNOTATION, SCALE_DOWN_ANNOTATION, WorkerMachine};
+use kubeocean_leasing::{Quantity, Resources};
 use kubeocean_runtime::{Cache, DeleteParams, Object, Objects};
-use kubeocean_translate::json::{self, items, text};
+use kubeocean_translate::{
+    Labels,
+    json::{self, items, text},
+};
 use serde_json::{Value, json};
 
 use crate::{error::Result, keys::MachineKey};
@@ -22,6 +26,18 @@ pub struct Node {
     /// The kubelet reports these itself. Use them to refuse an address to other machines, never to grant one.
     pub addresses: Vec<IpAddr>,
     pub conditions: Vec<NodeCondition>,
+    /// When autoscaling cordoned it.
+    pub cordoned_for_scale_down: Option<Timestamp>,
+    /// Kept only for the nodes of groups.
+    pub details: Option<Box<NodeDetails>>,
+}
+
+/// What decides which pods a node takes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeDetails {
+    pub labels: Labels,
+    pub taint_keys: Vec<String>,
+    pub allocatable: Resources,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +55,11 @@ impl Node {
             status: text(&condition["status"]).to_owned(),
             last_transition_time: json::read_time(&condition["lastTransitionTime"]),
         };
+        let details = || NodeDetails {
+            labels: node.labels().clone(),
+            taint_keys: items(&node.data["spec"]["taints"]).map(|taint| text(&taint["key"]).to_owned()).collect(),
+            allocatable: Resources::from_json(&status["allocatable"], Quantity::ZERO),
+        };
         Self {
             name: node.name_any(),
             uid: node.uid().unwrap_or_default(),
@@ -46,6 +67,8 @@ impl Node {
             has_template: node.annotations().contains_key(MACHINE_ANNOTATION),
             addresses: items(&status["addresses"]).filter_map(|entry| text(&entry["address"]).parse().ok()).collect(),
             conditions: items(&status["conditions"]).map(condition).collect(),
+            cordoned_for_scale_down: node.annotations().get(SCALE_DOWN_ANNOTATION).and_then(|time| time.parse().ok()),
+            details: node.labels().contains_key(GROUP_LABEL).then(details).map(Box::new),
         }
     }
 
@@ -99,6 +122,13 @@ impl Nodes {
         }
         let patch = json!({ "metadata": { "uid": node.uid }, "spec": { "unschedulable": true } });
         self.patch(node, &patch, &format!("cordoning: the WorkerMachine {machine} is being deleted")).await
+    }
+
+    /// Cordons a node that no pod needs and marks it with the time, or with `None` undoes both.
+    pub async fn cordon_for_scale_down(&self, node: &Node, time: Option<Timestamp>) -> Result<()> {
+        let metadata = json!({ "uid": node.uid, "annotations": { SCALE_DOWN_ANNOTATION: time.map(json::time) } });
+        let why = if time.is_some() { "cordoning: the group does not need it" } else { "the group keeps it after all" };
+        self.patch(node, &json!({ "metadata": metadata, "spec": { "unschedulable": time.map(|_| true) } }), why).await
     }
 
     pub async fn delete(&self, node: &Node, why: &str) -> Result<()> {

@@ -11,6 +11,7 @@ use kube::{
     core::Request,
 };
 use kubeocean_api::keys::label;
+use kubeocean_autoscaling::Workloads;
 use kubeocean_runtime::{Object, Objects, cache, objects::describe};
 use serde_json::{Value, json};
 
@@ -19,16 +20,6 @@ use crate::error::Result;
 
 const CONCURRENT_EVICTIONS: usize = 8;
 const EVICTION_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// What runs on a node, ordered by how much it costs to remove the node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Workloads {
-    #[default]
-    None,
-    OnlyLeased,
-    /// At least one pod belongs to the cluster's owner.
-    Owned,
-}
 
 #[derive(Debug, PartialEq)]
 pub enum DrainState {
@@ -110,7 +101,7 @@ impl Pods {
 }
 
 /// Finished pods, DaemonSet pods and mirror pods are not workloads: removing their node loses nothing.
-fn is_workload(pod: &Object) -> bool {
+pub fn is_workload(pod: &Object) -> bool {
     let is_daemon =
         pod.owner_references().iter().any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet");
     let is_finished = ["Succeeded", "Failed"].iter().any(|phase| pod.data["status"]["phase"] == *phase);

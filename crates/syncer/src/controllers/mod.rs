@@ -7,6 +7,7 @@ pub mod budget;
 pub mod cache_health;
 pub mod csi_node;
 pub mod daemon_pod;
+pub mod demand;
 pub mod endpoint_slice;
 pub mod events;
 pub mod eviction;

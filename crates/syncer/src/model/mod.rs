@@ -2,6 +2,7 @@
 
 pub mod additions;
 pub mod budget;
+pub mod demand;
 #[cfg(test)]
 pub mod fixtures;
 pub mod health;

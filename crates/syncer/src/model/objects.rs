@@ -26,6 +26,7 @@ pub struct StoredAnchor {
     pub held_back: Arc<OwnersPrefixes>,
     pub network: Arc<NetworkTerms>,
     pub release: Arc<Release>,
+    pub has_offers: bool,
 }
 
 impl StoredAnchor {
@@ -35,6 +36,7 @@ impl StoredAnchor {
             held_back: Arc::new(OwnersPrefixes::read(body)),
             network: Arc::new(NetworkTerms::read(body)),
             release: Arc::new(Release::read(body)),
+            has_offers: body["data"][kubeocean_api::names::OFFERS_KEY] == "true",
         })
     }
 }

@@ -29,6 +29,14 @@ impl Consent {
         Self(consent)
     }
 
+    /// The owner gives this one by keeping an object in a cache.
+    pub fn while_any<T: PartialEq + Send + Sync + 'static>(cache: &Arc<Cache<T>>) -> Self {
+        let consent = watch::Sender::new(false);
+        let (sender, objects) = (consent.clone(), Arc::downgrade(cache));
+        cache.subscribe(move |_, _| _ = sender.send_replace(objects.upgrade().is_some_and(|it| it.count() > 0)));
+        Self(consent)
+    }
+
     pub fn is_given(&self) -> bool {
         *self.0.borrow()
     }

@@ -5,6 +5,7 @@ pub mod capacity;
 pub mod computing;
 pub mod consent;
 pub mod deleted;
+pub mod demand;
 pub mod hand_over;
 pub mod health;
 pub mod lending;

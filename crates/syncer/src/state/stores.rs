@@ -12,6 +12,7 @@ use super::{
     computing::Computing,
     consent::{TermsStore, network_terms},
     deleted::Deleted,
+    demand::Demand,
     hand_over::HandOver,
     health::Health,
     lending::LendingView,
@@ -33,6 +34,7 @@ pub struct Stores {
     pub terms: Arc<TermsStore>,
     pub services: Services,
     pub network_policies: NetworkPolicies,
+    pub demand: Demand,
     pub health: Health,
     pub capacity: Capacity,
     pub deleted: Deleted,
@@ -56,6 +58,7 @@ impl Stores {
             terms: network_terms(anchors),
             services: Services::new(clients, &identity, mount_namespace, anchors),
             network_policies: NetworkPolicies::new(clients, &identity.binding_uid, mount_namespace, anchors),
+            demand: Demand::new(clients, &identity, mount_namespace, anchors),
             deleted: Deleted::recording(&computing, &worker),
             binding: BindingStore::new(computing_client, binding, identity),
             sources: Sources::new(computing_client),
@@ -76,7 +79,8 @@ impl Stores {
             self.worker.watch(),
             self.sources.watch(),
             self.services.watch(),
-            self.network_policies.watch()
+            self.network_policies.watch(),
+            self.demand.watch()
         )
         .await;
     }

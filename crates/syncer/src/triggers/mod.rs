@@ -13,6 +13,7 @@
 //! | A LimitRange, a forecast, the first create's answer | The pods that are yet to start, or those that wait for it |
 //! | An original or its copy | That mirror, and the pods that wait for it |
 //! | A policy, a pause | Every node, the pods that are yet to start, and the policies' status |
+//! | A CapacityOffer comes or changes its spec | The demand, which then runs on a timer |
 //! | The anchor, the binding, the worker's health, a slow timer | Everything |
 //! | A cache becomes current | Every node and mirror, and the pods that wait for caches |
 //!
@@ -78,6 +79,7 @@ pub struct Queues {
     pub service_variables: Queue<NamespaceName>,
     pub network_policies: Queue<Origin>,
     pub policy_status: Queue<Singleton>,
+    pub demand: Queue<Singleton>,
     pub binding: Queue<Singleton>,
     pub cache_health: Queue<Singleton>,
 }
@@ -108,6 +110,7 @@ impl Triggers {
             service_variables: Queue::new("service-variables"),
             network_policies: Queue::new("network-policies"),
             policy_status: Queue::new("policies"),
+            demand: Queue::new("demand"),
             binding: Queue::new("binding"),
             cache_health: Queue::new("cache-health"),
         };
@@ -196,6 +199,11 @@ impl Triggers {
         self.on(&worker.rules.quotas.cache, |this, _, _| this.rules_changed());
         self.on(&worker.rules.default_requests.cache, |this, _, _| this.rules_changed());
         self.on(&worker.slices, |this, _, _| this.queues.endpoint_slices.enqueue_with(Singleton, OWN));
+        self.on(&self.stores.demand.offers, |this, old, new| {
+            if old.map(|offer| &offer.spec) != new.map(|offer| &offer.spec) {
+                this.queues.demand.enqueue_with(Singleton, OWN);
+            }
+        });
         for copies in worker.copies.all() {
             self.on(&copies.cache, Self::mirrored_object_changed);
         }

@@ -30,6 +30,7 @@ mod copies;
 mod daemons;
 mod damage;
 mod degraded;
+mod demand;
 mod evictions;
 mod finalizers;
 mod finished;

@@ -1,7 +1,8 @@
+use kubeocean_autoscaling::Workloads;
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::{settings::HealthRules, worker::pods::Workloads};
+use crate::settings::HealthRules;
 
 const NOW: i64 = 1000;
 
@@ -18,6 +19,7 @@ fn settings(count: usize, max_surge: usize, max_unavailable: usize) -> Settings 
         drain_timeout: None,
         health: HealthRules::default(),
         max_unhealthy: Some(2),
+        scaling: None,
     }
 }
 
