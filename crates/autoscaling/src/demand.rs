@@ -30,7 +30,7 @@ pub struct Demand {
     /// It stays the same for as long as they wait.
     pub id: String,
     pub party: Party,
-    /// For messages: one of the owner's pods, or whose pods these are.
+    /// The name of one, if they are the owner's.
     pub example: String,
     pub count: usize,
     pub requests: Resources,
@@ -87,7 +87,7 @@ impl Demand {
             // With the binding's name in it, no borrower can pass for the owner or for another.
             id: names::hash(&json!([binding, shape.id]).to_string()),
             party: Party::Borrower(binding.to_owned()),
-            example: format!("of the borrower {binding}"),
+            example: String::new(),
             count: shape.count.min(MOST_PODS) as usize,
             requests: requests.iter().map(|(name, amount)| (name.to_owned(), amount.round_up(unit(name)))).collect(),
             is_unsure: shape.unsure,

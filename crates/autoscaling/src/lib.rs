@@ -3,6 +3,7 @@
 //! [`WaitingPod`] reads a pod that the scheduler could not place, and [`Demand`] counts like ones. [`plan`] packs those into
 //! the machines that are there or on their way, adds machines for the rest, and gives back the ones that nobody needs.
 
+mod bins;
 mod demand;
 mod group;
 mod memory;

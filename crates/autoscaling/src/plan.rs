@@ -27,9 +27,12 @@ pub struct Decision {
 
 /// Returns a decision for each group, and the memory for the next plan. Earlier groups grow first.
 pub fn plan(groups: &[Group], demands: &[Demand], memory: &Memory, now: Timestamp) -> (Vec<Decision>, Memory) {
-    let memory = memory.after(groups, demands, now);
-    let decisions = pack(groups, demands, &memory, now).into_iter().map(|packed| decide(packed, now)).collect();
-    (decisions, memory)
+    let mut memory = memory.after(groups, demands, now);
+    let packed = pack(groups, demands, &memory, now);
+    for packed in &packed {
+        packed.grown_for.iter().for_each(|demand| memory.record_attempt(demand, packed.group, now));
+    }
+    (packed.into_iter().map(|packed| decide(packed, now)).collect(), memory)
 }
 
 fn decide(packed: Packed, now: Timestamp) -> Decision {

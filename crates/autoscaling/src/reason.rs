@@ -1,6 +1,7 @@
 //! Why a group's size changes, or why it does not.
 
 use crate::{
+    Party,
     packing::{Outcome, Packed, Tally},
     shrink::Shrinking,
 };
@@ -26,11 +27,11 @@ pub enum Reason {
 /// `size` is the new one.
 pub(crate) fn explain(packed: &Packed, steps: &Shrinking, size: usize) -> (Reason, String) {
     let group = packed.group;
-    let pods = |tally: &Tally| match tally.count {
-        1 => format!("1 pod ({})", tally.example),
-        count => {
-            format!("{count} pods (such as {})", tally.example.replace("of the borrower", "those of the borrower"))
-        }
+    let pods = |Tally { count, example }: &Tally| match (&example.party, count) {
+        (Party::Owner, 1) => format!("the pod {}", example.example),
+        (Party::Owner, _) => format!("{count} pods, such as {}", example.example),
+        (Party::Borrower(binding), 1) => format!("a pod of the borrower {binding}"),
+        (Party::Borrower(binding), _) => format!("{count} pods, such as those of the borrower {binding}"),
     };
     let unneeded = steps.lingering + steps.cordon.len();
     match packed.outcomes.first_key_value().map(|(outcome, tally)| (*outcome, pods(tally))) {
@@ -48,7 +49,7 @@ pub(crate) fn explain(packed: &Packed, steps: &Shrinking, size: usize) -> (Reaso
         Some((Outcome::OnTrial, pods)) => (
             Reason::GrowingCautiously,
             format!(
-                "only the scheduler can check the rules of {pods}, so more machines follow once the new ones are used"
+                "more machines follow once the new ones are used, since only the scheduler can check the rules of {pods}"
             ),
         ),
         Some((Outcome::DoubtfulMachine, pods)) => (
@@ -58,7 +59,7 @@ pub(crate) fn explain(packed: &Packed, steps: &Shrinking, size: usize) -> (Reaso
         Some((Outcome::Machine, pods)) => (Reason::WaitingForMachines, format!("there will be room for {pods}")),
         Some((Outcome::Refused, pods)) => (
             Reason::PodsRefused,
-            format!("the scheduler left a node empty rather than use it for {pods}, so no more are added for that"),
+            format!("more machines would not help, since the scheduler has not used the new ones for {pods}"),
         ),
         _ if unneeded > 0 => {
             (Reason::MachinesUnneeded, format!("{unneeded} of the machines will go once they have stayed empty"))

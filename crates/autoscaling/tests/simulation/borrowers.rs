@@ -1,6 +1,6 @@
 //! A borrower's pods add machines within the owner's cap.
 
-use kubeocean_autoscaling::{Cordon, Party, Reason};
+use kubeocean_autoscaling::{Cordon, Party, Reason, Workloads};
 
 use crate::{
     job,
@@ -43,7 +43,7 @@ fn the_owners_pods_on_borrowed_machines_make_no_room_under_the_cap() {
     for _ in 0..6 {
         world.run(10);
         // It fits beside a leased pod, so it is never unschedulable while a machine is without one like it.
-        if world.pools[0].group.machines.iter().any(|it| it.workloads != kubeocean_autoscaling::Workloads::Owned) {
+        if world.pools[0].group.machines.iter().any(|it| it.workloads != Workloads::Owned) {
             world.submit(1, job(1));
         }
     }

@@ -6,7 +6,7 @@ mod borrowers;
 mod seeded;
 mod world;
 
-use kubeocean_autoscaling::{Cordon, Party, Reason};
+use kubeocean_autoscaling::{Cordon, MachineState, Party, Reason, Workloads};
 
 use crate::world::{Job, Pool, SCALE_DOWN_MINUTES, World};
 
@@ -112,6 +112,38 @@ fn pods_that_never_fit_cost_each_group_one_machine_once() {
         world.run(10);
         assert_eq!((world.waiting(), world.sizes()), (count, vec![2, 0]), "other pods still count");
     }
+}
+
+#[test]
+fn a_pod_that_never_fits_also_stops_counting_where_other_pods_take_every_new_node() {
+    for count in [1, 200] {
+        let mut world = World::new(1, [Pool::new("a", 4, 50)]);
+        world.submit(count, Job { is_unsure: true, never_fits: true, ..job(4) });
+        for _ in 0..6 * 60 * 12 {
+            // These have other nodes to go to, so they never wait.
+            if world.pools[0]
+                .group
+                .machines
+                .iter()
+                .any(|it| (it.state, it.workloads) == (MachineState::Ready, Workloads::None))
+            {
+                world.submit(1, job(1));
+            }
+            world.tick();
+        }
+        assert_eq!((world.pools[0].bought, world.pools[0].reason), (2, Reason::PodsRefused));
+    }
+}
+
+#[test]
+fn refused_pods_count_again_once_one_of_them_has_been_placed() {
+    let mut world = World::new(1, [Pool::new("a", 4, 50).with(|pool| pool.group.min = 1)]);
+    let pods = world.submit(3, Job { is_unsure: true, never_fits: true, ..job(4) });
+    world.run(60);
+    assert_eq!((world.sizes(), world.pools[0].reason), (vec![1], Reason::PodsRefused));
+    world.jobs[pods].never_fits = false;
+    world.run(20);
+    assert_eq!((world.sizes(), world.waiting()), (vec![3], 0));
 }
 
 #[test]

@@ -85,7 +85,7 @@ pub struct World {
     pub random: fastrand::Rng,
     /// The chance in each tick that the controller restarts.
     pub restart_rate: f64,
-    jobs: Vec<Job>,
+    pub jobs: Vec<Job>,
     pods: Vec<Pod>,
     memory: Memory,
     /// A borrower's demand is a tick behind its pods.

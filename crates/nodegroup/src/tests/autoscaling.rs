@@ -89,7 +89,7 @@ async fn a_group_grows_for_waiting_pods_and_removes_only_the_machine_that_stays_
         let [first, second] = test.grow_to(2).await.try_into().unwrap();
         let change = test.autoscaled().last_change.unwrap();
         assert_eq!((change.from, change.to), (0, 2));
-        assert!(change.message.starts_with("no node has room for 3 pods (such as team/"), "{}", change.message);
+        assert!(change.message.starts_with("no node has room for 3 pods, such as team/"), "{}", change.message);
         [("team/a", &first), ("team/b", &first), ("team/c", &second)]
             .iter()
             .for_each(|(pod, node)| test.bind(pod, node));

@@ -17,14 +17,15 @@ const CAP: usize = 2;
 #[test]
 fn queued_jobs_bring_up_machines_for_as_long_as_the_window_is_open() {
     let group = bound_to("story", 1);
-    tell_the_story(&group, &[71, 72, 73].map(Host::boot));
+    tell_the_story(&group, &[71, 72, 73].map(Host::boot), "Never");
 }
 
 #[test]
 fn the_same_holds_while_both_controllers_are_killed_at_random_writes() {
     let group = bound_to("killed", 0);
     let crashing = Crashing::take_over(&group);
-    tell_the_story(&group, &[74, 75, 76].map(Host::boot));
+    // A pod that must not run twice fails if the syncer dies while starting it.
+    tell_the_story(&group, &[74, 75, 76].map(Host::boot), "OnFailure");
     crashing.hand_back();
 }
 
@@ -46,9 +47,10 @@ fn lend(window: Value) {
     FIRST.set_policy(json!({ "timeWindows": [window], "resourceLimits": limits }));
 }
 
-fn submit(team: &Namespace, name: &str, script: &str) {
+fn submit(team: &Namespace, name: &str, script: &str, restart_policy: &str) {
     let container = json!({ "command": ["sh", "-c", script], "resources": { "requests": { "cpu": "500m" } } });
-    let changes = json!({ "spec": { "template": { "spec": { "containers": [container] } } } });
+    let changes =
+        json!({ "spec": { "template": { "spec": { "containers": [container], "restartPolicy": restart_policy } } } });
     let job = merged(yaml(&lab::read("examples/job.yaml")), changes);
     team.create("Job", name, json!({ "spec": job["spec"] }));
 }
@@ -57,15 +59,15 @@ fn offers() -> Vec<Value> {
     WORKER.list("capacityoffers", MOUNT, "")
 }
 
-fn tell_the_story(group: &Group, hosts: &[Host]) {
+fn tell_the_story(group: &Group, hosts: &[Host], restart_policy: &str) {
     let team = Namespace::new();
     let pods = || COMPUTING.list("pods", &team.name, "");
     lend(hour_from(Timestamp::now() + SignedDuration::from_hours(3)));
     let capacity = json!({ "cpu": 1, "memory": "1Gi" });
     autoscale(group, hosts, json!({ "capacity": capacity, "borrowed": { "max": CAP } }));
-    submit(&team, "endless", IDLE);
+    submit(&team, "endless", IDLE, restart_policy);
     let brief: Vec<_> = (1..=5).map(|number| format!("brief-{number}")).collect();
-    brief.iter().for_each(|job| submit(&team, job, "sleep 10"));
+    brief.iter().for_each(|job| submit(&team, job, "sleep 10", restart_policy));
     eventually_eq!(pods().iter().filter(|pod| pod.condition("PodScheduled")["reason"] == "Unschedulable").count(), 6);
 
     let opens = next_minute(30);

@@ -127,8 +127,7 @@ impl Drop for Crashing {
         self.is_over.store(true, Relaxed);
         _ = self.supervisor.take().map(JoinHandle::join);
         self.victims.iter().for_each(|victim| _ = victim.process.lock().take());
-        if !thread::panicking() {
-            installation::chart("");
-        }
+        // A second panic would end the whole run.
+        _ = std::panic::catch_unwind(|| installation::chart(""));
     }
 }
