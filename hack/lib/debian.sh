@@ -49,9 +49,9 @@ write_launcher() {
   } >"$launcher" && chmod +x "$launcher"
 }
 
-# unpack_debian FOLDER PACKAGE NAME[=PROGRAM]...
+# unpack_debian FOLDER PACKAGE[,COMPANION]... NAME[=PROGRAM]...: a companion is a package with files that PACKAGE needs.
 unpack_debian() {
-  local folder=$1 package=$2 libraries archive program
+  local folder=$1 package=${2%%,*} packages=${2//,/ } libraries archive program
   shift 2
   if ! have apt-get || ! have dpkg; then
     complain "$package is missing, and there is no apt-get to fetch it: install your system's package of it"
@@ -60,8 +60,8 @@ unpack_debian() {
   refresh_apt_lists || return
   libraries=$(missing_libraries "$package") || return
   mkdir "$folder/downloads" || return
-  # shellcheck disable=SC2086 # one word per library
-  (cd "$folder/downloads" && private_apt download "$package" $libraries) || return
+  # shellcheck disable=SC2086 # one word per package
+  (cd "$folder/downloads" && private_apt download $packages $libraries) || return
   for archive in "$folder"/downloads/*.deb; do
     dpkg -x "$archive" "$folder/root" || return
   done
@@ -69,4 +69,46 @@ unpack_debian() {
   for program; do
     write_launcher "$folder" "${program%=*}" "${program#*=}" || return
   done
+}
+
+# Prints the mirror and the name of the Debian release that the host's apt sources have.
+debian_release() {
+  # shellcheck disable=SC2016 # apt fills these in
+  private_apt indextargets --format '$(REPO_URI) $(CODENAME)' 'Origin: Debian' 'Label: Debian' 'Component: main' |
+    awk '$2 !~ /-/ && !found { print; found = 1 } END { exit !found }' ||
+    { complain "the host's apt sources have no Debian release, from which to build a system" && return 1; }
+}
+
+# in_debian_root ROOT COMMAND...: COMMAND has no network, sees none of the host's processes, and leaves none behind.
+in_debian_root() {
+  # shellcheck disable=SC2016
+  unshare --net --mount --uts --ipc --pid --fork --kill-child sh -ec 'mount -t proc proc "$0/proc"; exec chroot "$0" "$@"' "$1" \
+    env -i PATH=/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive "${@:2}"
+}
+
+# install_into_debian_root ROOT PACKAGE...: the host's apt downloads them, so that their scripts can run without a network.
+install_into_debian_root() {
+  local root=$1 archives
+  shift
+  refresh_apt_lists && mkdir -p "$root/downloads/partial" || return
+  private_apt -o "Dir::State::status=$root/var/lib/dpkg/status" -o "Dir::Cache::archives=$root/downloads" \
+    -o Dir::Cache::pkgcache= --yes --download-only --no-install-recommends install "$@" || return
+  # Package scripts ask this program before they start a service, and 101 forbids it.
+  printf '#!/bin/sh\nexit 101\n' >"$root/usr/sbin/policy-rc.d" && chmod +x "$root/usr/sbin/policy-rc.d" || return
+  archives=("$root"/downloads/*.deb)
+  in_debian_root "$root" apt-get -o Dpkg::Options::=--force-unsafe-io --yes --no-install-recommends install "${archives[@]#"$root"}" &&
+    rm -r "$root/downloads" "$root/usr/sbin/policy-rc.d"
+}
+
+# bootstrap_debian FOLDER PACKAGE...: makes FOLDER/root a minimal Debian system with these packages. It needs root and debootstrap.
+bootstrap_debian() {
+  local root=$1/root release
+  shift
+  refresh_apt_lists && release=$(debian_release) || return
+  # The first stage only downloads and unpacks.
+  DEBOOTSTRAP_DIR=$TOOLS/debootstrap/root/usr/share/debootstrap \
+    debootstrap --foreign --force-check-gpg --variant=minbase "${release#* }" "$root" "${release% *}" &&
+    in_debian_root "$root" /debootstrap/debootstrap --second-stage && install_into_debian_root "$root" "$@" || return
+  # debootstrap copies the first two from the host.
+  rm -f "$root"/etc/{resolv.conf,hostname} "$root"/var/cache/apt/archives/*.deb
 }

@@ -1,0 +1,103 @@
+#!/usr/bin/env bash
+# Adds virtual machines to a running lab with real nodes. docs/booting.md is the manual. `lab.sh down` removes them too.
+set -euo pipefail
+shopt -s inherit_errexit
+
+# shellcheck source=e2e/lab/library.sh
+source "$(dirname "${BASH_SOURCE[0]}")/library.sh"
+# shellcheck source=hack/lib/guest.sh
+source "$KUBEOCEAN_ROOT/hack/lib/guest.sh"
+# shellcheck source=e2e/lab/guest-image.sh
+source "$LAB_SCRIPTS/guest-image.sh"
+# shellcheck source=e2e/lab/guest-network.sh
+source "$LAB_SCRIPTS/guest-network.sh"
+
+usage() {
+  cat <<TEXT
+usage: e2e/lab/guests.sh COMMAND
+
+  image       build the guests' image if it is not in the cache, and print its folder; this needs no lab
+  create N    make a guest with a copy of that disk, and a link on which it may take the address NET.0.N
+  drive N     give it the config drive on standard input, which is JSON as Ironic's API takes it
+  ignite N    apply the Ignition config on standard input to its disk, and switch cloud-init off
+  check N     fail if it has a route out of the lab, or if cloud-init would ask anything but a config drive
+  start N     check it, and start QEMU
+  kill N      cut its power
+
+N is 41 to 99. Its MAC address is 52:54:00:00:00:N, and its console is logs/guestN-console.log in the lab's folder.
+TEXT
+}
+
+create_guest() {
+  use_guest_image
+  mkdir "$LAB/$GUEST"
+  cd "$LAB/$GUEST"
+  cap_part "$GUEST" node
+  create_guest_network "$GUEST"
+  cp --sparse=always "$GUEST_IMAGE/disk.raw" disk.raw
+}
+
+# Ironic's own function makes the image, as it does for a deploy.
+write_config_drive() {
+  need_tools ironic
+  "$TOOLS/ironic-$IRONIC_VERSION/env/bin/python" -c 'import json, sys, types
+from ironic.conductor.configdrive_utils import build_configdrive
+print(build_configdrive(types.SimpleNamespace(uuid=None, name=None), json.load(sys.stdin)))' | base64 -d | gunzip >drive.iso
+}
+
+# The platform `file` reads one file and asks no server. Ignition has no network here either.
+apply_ignition() {
+  local program=$TOOLS/ignition/root/usr/lib/dracut/modules.d/30ignition/ignition stage log=$LAB/logs/$GUEST-ignition.log
+  need_tools validators
+  use_guest_image
+  cat >config.ign
+  cp -a "$GUEST_IMAGE/root" root
+  for stage in fetch-offline files; do
+    IGNITION_CONFIG_FILE=config.ign unshare --net "$program" --platform file --stage $stage --root "$PWD/root" --log-to-stdout \
+      --config-cache "$PWD/ignition.cache" --state-file "$PWD/ignition.state" --neednet "$PWD/ignition.neednet" &>>"$log" ||
+      { tail -n 5 "$log" >&2 && die "Ignition's stage $stage failed"; }
+  done
+  touch root/etc/cloud/cloud-init.disabled
+  write_disk root disk.raw
+  rm -r root
+}
+
+check_guest() { check_no_route_out "$GUEST" && check_data_sources disk.raw; }
+
+# Always emulated: where KVM is present but unusable, QEMU hangs without a word.
+start_guest() {
+  local qemu=$TOOLS/qemu/root/usr drive=()
+  ! is_running "$GUEST-qemu" || die "$GUEST is running"
+  check_guest
+  [[ ! -e drive.iso ]] || drive=(-drive 'file=drive.iso,format=raw,if=virtio,readonly=on')
+  start_on_host "$GUEST" "$GUEST-qemu" env "QEMU_MODULE_DIR=$qemu/lib/x86_64-linux-gnu/qemu" \
+    qemu-system-x86_64 -L "$qemu/share/qemu" -L "$qemu/share/seabios" -nodefaults -no-user-config -display none \
+    -accel tcg -smp 1 -m 1536 -device virtio-rng-pci \
+    -drive file=disk.raw,format=raw,if=virtio,cache=unsafe "${drive[@]}" \
+    -netdev tap,id=lab,ifname=tap0,script=no,downscript=no -device "virtio-net-pci,netdev=lab,romfile=,mac=52:54:00:00:00:$NUMBER" \
+    -chardev "file,id=console,append=on,path=$LAB/logs/$GUEST-console.log" -serial chardev:console
+  wait_until 300 "$GUEST's console" succeeds_or_crashed "$GUEST-" test -s "$LAB/logs/$GUEST-console.log" && check_daemons "$GUEST-"
+}
+
+case ${1:-}:$# in
+  -h:1 | --help:1) usage && exit ;;
+  image:1) use_guest_image && echo "$GUEST_IMAGE"; exit ;;
+  create:2 | drive:2 | ignite:2 | check:2 | start:2 | kill:2) ;;
+  *) usage >&2 && exit 2 ;;
+esac
+[[ $2 =~ ^[4-9][0-9]$ ]] || die "a guest's number is 41 to 99, not '$2'"
+NUMBER=$2 GUEST=guest$2
+HOST_NUMBER[$GUEST]=$NUMBER
+read_settings
+[[ $MODE == real ]] || die "this needs a lab with real nodes"
+umask 022
+use_guest_tools
+[[ $1 == create ]] || cd "$LAB/$GUEST" 2>/dev/null || die "there is no $GUEST: make it with 'e2e/lab/guests.sh create $NUMBER'"
+case $1 in
+  create) create_guest ;;
+  drive) write_config_drive ;;
+  ignite) apply_ignition ;;
+  check) check_guest ;;
+  start) start_guest ;;
+  kill) stop_groups KILL 30 "$GUEST-qemu" ;;
+esac
