@@ -37,12 +37,11 @@ create_guest() {
   cp --sparse=always "$GUEST_IMAGE/disk.raw" disk.raw
 }
 
-# Ironic's own function makes the image, as it does for a deploy.
+# This is the function that Ironic calls for a deploy.
 write_config_drive() {
   need_tools ironic
-  "$TOOLS/ironic-$IRONIC_VERSION/env/bin/python" -c 'import json, sys, types
-from ironic.conductor.configdrive_utils import build_configdrive
-print(build_configdrive(types.SimpleNamespace(uuid=None, name=None), json.load(sys.stdin)))' | base64 -d | gunzip >drive.iso
+  "$TOOLS/ironic-$IRONIC_VERSION/env/bin/python" -c 'import json, sys; from openstack.baremetal import configdrive
+drive = json.load(sys.stdin); print(configdrive.build(drive.pop("meta_data"), **drive))' | base64 -d | gunzip >drive.iso
 }
 
 # The platform `file` reads one file and asks no server. Ignition has no network here either.
