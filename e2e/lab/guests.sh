@@ -44,15 +44,17 @@ write_config_drive() {
 drive = json.load(sys.stdin); print(configdrive.build(drive.pop("meta_data"), **drive))' | base64 -d | gunzip >drive.iso
 }
 
-# The platform `file` reads one file and asks no server. Ignition has no network here either.
+# The platform `file` reads one file and asks no server. Ignition has no network here, and an empty /run hides the host's journal.
 apply_ignition() {
   local program=$TOOLS/ignition/root/usr/lib/dracut/modules.d/30ignition/ignition stage log=$LAB/logs/$GUEST-ignition.log
   need_tools validators
+  use_debian policycoreutils setfiles
   use_guest_image
   cat >config.ign
   cp -a "$GUEST_IMAGE/root" root
   for stage in fetch-offline files; do
-    IGNITION_CONFIG_FILE=config.ign unshare --net "$program" --platform file --stage $stage --root "$PWD/root" --log-to-stdout \
+    IGNITION_CONFIG_FILE=config.ign unshare --net --mount sh -ec 'mount -t tmpfs tmpfs /run; exec "$@"' - \
+      "$program" --platform file --stage $stage --root "$PWD/root" --log-to-stdout \
       --config-cache "$PWD/ignition.cache" --state-file "$PWD/ignition.state" --neednet "$PWD/ignition.neednet" &>>"$log" ||
       { tail -n 5 "$log" >&2 && die "Ignition's stage $stage failed"; }
   done

@@ -86,29 +86,28 @@ in_debian_root() {
     env -i PATH=/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive "${@:2}"
 }
 
-# install_into_debian_root ROOT PACKAGE...: the host's apt downloads them, so that their scripts can run without a network.
-install_into_debian_root() {
-  local root=$1 archives
-  shift
-  refresh_apt_lists && mkdir -p "$root/downloads/partial" || return
-  private_apt -o "Dir::State::status=$root/var/lib/dpkg/status" -o "Dir::Cache::archives=$root/downloads" \
-    -o Dir::Cache::pkgcache= --yes --download-only --no-install-recommends install "$@" || return
-  # Package scripts ask this program before they start a service, and 101 forbids it.
-  printf '#!/bin/sh\nexit 101\n' >"$root/usr/sbin/policy-rc.d" && chmod +x "$root/usr/sbin/policy-rc.d" || return
-  archives=("$root"/downloads/*.deb)
-  in_debian_root "$root" apt-get -o Dpkg::Options::=--force-unsafe-io --yes --no-install-recommends install "${archives[@]#"$root"}" &&
-    rm -r "$root/downloads" "$root/usr/sbin/policy-rc.d"
-}
-
-# bootstrap_debian FOLDER PACKAGE...: makes FOLDER/root a minimal Debian system with these packages. It needs root and debootstrap.
+# bootstrap_debian FOLDER: makes FOLDER/root a minimal Debian system. It needs root and debootstrap.
 bootstrap_debian() {
   local root=$1/root release
-  shift
   refresh_apt_lists && release=$(debian_release) || return
   # The first stage only downloads and unpacks.
   DEBOOTSTRAP_DIR=$TOOLS/debootstrap/root/usr/share/debootstrap \
     debootstrap --foreign --force-check-gpg --variant=minbase "${release#* }" "$root" "${release% *}" &&
-    in_debian_root "$root" /debootstrap/debootstrap --second-stage && install_into_debian_root "$root" "$@" || return
+    in_debian_root "$root" /debootstrap/debootstrap --second-stage || return
   # debootstrap copies the first two from the host.
-  rm -f "$root"/etc/{resolv.conf,hostname} "$root"/var/cache/apt/archives/*.deb
+  rm -f "$root"/etc/{resolv.conf,hostname} "$root"/var/{cache/apt/archives/*.deb,lib/apt/lists/*_*}
+}
+
+# extend_debian FOLDER BASE PACKAGE...: makes FOLDER/root a copy of the system BASE, with these packages.
+# The host's apt downloads them, so that their scripts can run without a network.
+extend_debian() {
+  local root=$1/root archives
+  refresh_apt_lists && cp -a "$2" "$root" && mkdir -p "$root/downloads/partial" || return
+  private_apt -o "Dir::State::status=$root/var/lib/dpkg/status" -o "Dir::Cache::archives=$root/downloads" \
+    -o Dir::Cache::pkgcache= --yes --download-only --no-install-recommends install "${@:3}" || return
+  # Package scripts ask this program before they start a service, and 101 forbids it.
+  printf '#!/bin/sh\nexit 101\n' >"$root/usr/sbin/policy-rc.d" && chmod +x "$root/usr/sbin/policy-rc.d" || return
+  archives=("$root"/downloads/*.deb)
+  in_debian_root "$root" apt-get -o Dpkg::Options::=--force-unsafe-io --yes --no-install-recommends install "${archives[@]#"$root"}" &&
+    rm -rf "$root"/{downloads,usr/sbin/policy-rc.d,usr/share/{doc,locale,man}}
 }
