@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # A guest's network, and the checks that it can call nothing outside the lab.
 
+mac_address_of() { echo "52:54:00:00:00:${HOST_NUMBER[$1]}"; }
+
 # Bridges tap0 to the lab's switch. The guest has the host's address, and its namespace keeps no address and no route.
 create_guest_network() {
   local namespace link

@@ -28,6 +28,7 @@ export KUBEOCEAN_PATIENCE_SECONDS=${KUBEOCEAN_PATIENCE_SECONDS:-1200}
 need_programs cargo cc
 need_tools control-plane nodes hosts validators ironic
 e2e/lab/guests.sh image >/dev/null
+e2e/lab/guests.sh agent >/dev/null
 # One set of features for every build, so that the dependencies are compiled once.
 tests=$(built_binary test --locked --workspace --all-features --test boot --no-run)
 for filter; do

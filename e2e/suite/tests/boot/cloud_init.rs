@@ -16,14 +16,13 @@ pub fn template(group: &Group, guest: &Guest) -> Value {
 }
 
 /// Checks what cloud-init made of the drive's three files.
-pub fn assert_applied(life: &Life) {
+pub fn assert_applied(life: &Life, owner: &Namespace) {
     life.guest.until_logged("Datasource DataSourceConfigDrive", 1);
-    let owner = life.inspector();
     let read = |path: &str| owner.exec("inspector", &format!("cat /host{path}"));
     assert_eq!(yaml(&read("/var/lib/cloud/data/result.json"))["v1"]["errors"], json!([]));
     assert_eq!(read("/var/lib/cloud/data/instance-id").trim(), life.machine.uid());
     assert_eq!(read("/etc/hostname").trim(), life.machine.name());
-    life.assert_join_left_nothing(&owner);
+    life.assert_join_left_nothing(owner);
 }
 
 #[test]
@@ -34,6 +33,8 @@ fn a_machine_boots_from_its_config_drive_lends_and_is_released() {
     life.guest.command("drive").input(received_drive(91).to_string()).succeeds();
     life.guest.command("start").succeeds();
     life.until_joined();
-    assert_applied(&life);
+    let owner = life.inspector();
+    assert_applied(&life, &owner);
+    life.power_cycle(&owner);
     life.lend_and_leave();
 }

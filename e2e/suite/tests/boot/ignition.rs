@@ -29,7 +29,8 @@ fn a_machine_boots_from_what_ignition_wrote_lends_and_is_released() {
     life.guest.command("ignite").input(received_drive(92)["user_data"].text()).succeeds();
     life.guest.command("start").succeeds();
     life.until_joined();
-    life.guest.until_logged("Finished kubeocean-join.service", 1);
-    life.assert_join_left_nothing(&life.inspector());
+    let owner = life.inspector();
+    life.assert_join_left_nothing(&owner);
+    life.power_cycle(&owner);
     life.lend_and_leave();
 }

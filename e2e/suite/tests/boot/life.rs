@@ -9,6 +9,7 @@ use crate::{group::says, guest::Guest, ironic::Ironic, prelude::*};
 
 /// The name of the one node that each Ironic has.
 pub const NODE: &str = "rack1-a";
+const BOOTED: &str = "systemd[1]: Startup finished";
 /// Ignores SIGTERM until the file /tmp/go exists.
 const SLOW_TO_STOP: &str =
     "trap 'echo stopping; until [ -e /tmp/go ]; do sleep 2; done; exit 0' TERM; echo started; sleep 86400 & wait";
@@ -33,13 +34,17 @@ impl Life {
         let template = merged(json!({ "labels": { "kubeocean.io/role": "worker" } }), template);
         let spec = json!({ "template": template, "addressCIDRs": [lab::address("0.0/24")] });
         ironic.create(&group, json!({}), spec);
-        let machine = group.machine(|machine| machine["status"]["waitingFor"] == "TokenUse");
+        let machine = group.machine(|machine| {
+            assert_eq!(group.get()["status"]["lastFailure"], Value::Null);
+            machine["status"]["waitingFor"] == "TokenUse"
+        });
         let token = BASE64_STANDARD.decode(group.tokens()[0]["data"]["token-secret"].text()).unwrap();
         Self { group, guest, ironic, machine, token: String::from_utf8(token).unwrap() }
     }
 
     pub fn until_joined(&self) {
         self.guest.until_logged("This node has joined the cluster", 1);
+        self.guest.until_logged(BOOTED, 1);
         self.group.until("Ready", "");
         COMPUTING.until(MACHINES, &self.machine.key(), |machine| machine.is("ServingCertificate"));
         let status = &WORKER.get("nodes", self.machine.name())["status"];
@@ -66,8 +71,21 @@ impl Life {
         assert_eq!(found, "/host/var/lib/kubeocean/join/patches/kubeletconfiguration+merge.json\n");
     }
 
+    /// Cuts the power, and checks that the same Node comes back without a second join.
+    pub fn power_cycle(&self, owner: &Namespace) {
+        let before = WORKER.get("nodes", self.machine.name());
+        owner.exec("inspector", "sync");
+        self.guest.command("kill").succeeds();
+        self.guest.command("start").succeeds();
+        self.guest.until_logged(BOOTED, 2);
+        let boot = |node: &Value| node["status"]["nodeInfo"]["bootID"].clone();
+        let after = WORKER.until("nodes", before.name(), |node| boot(node) != boot(&before) && node.is("Ready"));
+        assert_eq!(after.uid(), before.uid());
+        assert_eq!(self.guest.console().matches("[preflight] Running pre-flight checks").count(), 1);
+    }
+
     /// Runs a leased pod, and then shrinks the group while that pod takes its time to stop.
-    pub fn lend_and_leave(self) {
+    pub fn lend_and_leave(&self) {
         let (team, vnode) = (Namespace::new(), FIRST.vnode(self.machine.name()));
         let resources = json!({ "limits": { "cpu": "500m", "memory": "64Mi" } });
         let container = json!({ "command": ["sh", "-c", SLOW_TO_STOP], "resources": resources });

@@ -19,6 +19,7 @@ mod installation;
 mod ironic;
 mod isolation;
 mod life;
+mod redfish;
 
 mod prelude {
     pub use kubeocean_e2e::{prelude::*, wait};
