@@ -7,6 +7,8 @@ use super::invalid::InvalidUserData;
 
 const SCRIPT: &str = "/etc/kubeocean/join";
 const UNIT: &str = "kubeocean-join.service";
+/// kubeadm gives up at once if the container runtime does not answer. systemd ignores those that a machine does not start.
+const RUNTIMES: &str = "containerd.service crio.service cri-docker.service";
 
 pub fn parse(text: &str) -> Result<Value, InvalidUserData> {
     let config: Value = serde_json::from_str(text).map_err(|error| InvalidUserData::Json(error.line()))?;
@@ -24,7 +26,7 @@ pub fn merge(base: &str, join: &str) -> Result<String, InvalidUserData> {
     append(&mut config, ["storage", "files", "path"], file)?;
     let contents = format!(
         "[Unit]\nDescription=Join the Kubernetes cluster\nConditionPathExists={SCRIPT}\n\
-         Wants=network-online.target\nAfter=network-online.target\n\n\
+         Wants=network-online.target\nAfter=network-online.target {RUNTIMES}\n\n\
          [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/sh {SCRIPT}\nExecStart=/bin/rm {SCRIPT}\n\n\
          [Install]\nWantedBy=multi-user.target\n"
     );
@@ -69,5 +71,14 @@ mod tests {
         );
         assert_eq!(merged["systemd"]["units"].as_array_mut().unwrap().pop().unwrap()["name"], UNIT);
         assert_eq!(merged, base);
+    }
+
+    #[test]
+    fn the_join_waits_for_the_network_and_the_container_runtime() {
+        let merged = parse(&merge(r#"{"ignition": {"version": "3.0.0"}}"#, "join").unwrap()).unwrap();
+        let unit = merged["systemd"]["units"][0]["contents"].as_str().unwrap();
+        let after: Vec<_> =
+            unit.lines().filter_map(|line| line.strip_prefix("After=")).flat_map(str::split_whitespace).collect();
+        assert_eq!(after, ["network-online.target", "containerd.service", "crio.service", "cri-docker.service"]);
     }
 }

@@ -18,6 +18,10 @@ fn config(guest: &Guest) -> Value {
         let file = json!({ "path": path, "mode": 0o644, "contents": { "source": source } });
         config["storage"]["files"].as_array_mut().unwrap().push(file);
     }
+    // A runtime that is up long before the network would hide a join that does not wait for it.
+    let late = "[Unit]\nAfter=network-online.target\n[Service]\nExecStartPre=/bin/sleep 30\n";
+    config["systemd"]["units"] =
+        json!([{ "name": "containerd.service", "dropins": [{ "name": "late.conf", "contents": late }] }]);
     config
 }
 
@@ -29,6 +33,8 @@ fn a_machine_boots_from_what_ignition_wrote_lends_and_is_released() {
     life.guest.command("ignite").input(received_drive(92)["user_data"].text()).succeeds();
     life.guest.command("start").succeeds();
     life.until_joined();
+    let console = life.guest.console();
+    assert_contains(console.split_once("Started containerd.service").unwrap().1, "Starting kubeocean-join.service");
     let owner = life.inspector();
     life.assert_join_left_nothing(&owner);
     life.power_cycle(&owner);
