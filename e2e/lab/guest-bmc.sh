@@ -46,7 +46,7 @@ write_domain() {
   <name>$1</name>
   <memory unit="MiB">2048</memory>
   <vcpu>1</vcpu>
-  <os><type arch="x86_64" machine="pc">hvm</type></os>
+  <os><type arch="x86_64" machine="pc">hvm</type><loader type="rom">/usr/share/seabios/bios-256k.bin</loader></os>
   <features><acpi/></features>
   <devices>
     <controller type="scsi" model="virtio-scsi"/>

@@ -3,7 +3,8 @@
 
 BOOT_OFFSET_MIB=1
 ROOT_OFFSET_MIB=65
-ROOT_MIB=2048
+# Ironic's agent reads every byte of the disk. The kubelet wants 15% of it free.
+ROOT_MIB=1100
 KERNEL_ARGUMENTS='root=LABEL=root rw console=ttyS0 loglevel=4'
 
 # write_disk TREE DISK: a whole disk for a BIOS. It is written as a file, so nothing is mounted on the host.
@@ -25,6 +26,9 @@ build_guest_image() {
   umask 022
   cp -a "$2" "$tree" && cp -r --no-preserve=mode "$LAB_SCRIPTS/guest/node/." "$tree" &&
     install "$(command -v kubelet)" "$(command -v kubeadm)" "$tree/usr/bin" && LAB=$tree/opt build_base_images || return
+  [[ -z $(ls -A "$tree/var/lib/cloud" 2>/dev/null) ]] || { complain "cloud-init has run during the build" && return 1; }
+  # Without this folder the kubelet logs an error each second.
+  mkdir -p "$tree/etc/kubernetes/manifests"
   # This is Debian's list of data sources, which has them all.
   rm -f "$tree/etc/cloud/cloud.cfg.d/90_dpkg.cfg"
   # Only then is it systemd's first boot, on which it applies presets. Ignition enables units with one.

@@ -36,6 +36,8 @@ create_guest() {
   use_guest_image
   mkdir "$LAB/$GUEST"
   cd "$LAB/$GUEST"
+  # An emulated processor needs many times the work of a real one.
+  CPU_WEIGHT[$GUEST]=8
   cap_part "$GUEST" node
   create_guest_network "$GUEST"
   cp --sparse=always "$GUEST_IMAGE/disk.raw" disk.raw

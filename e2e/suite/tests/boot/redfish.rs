@@ -36,6 +36,8 @@ fn ironic_deploys_a_machine_that_lends_and_is_released() {
     let url = |file: &str| format!("http://{}:8080/{file}", Host(IRONIC).address());
     let driver_info = json!({
         "redfish_address": "http://127.0.0.1:8000", "deploy_kernel": url("kernel"), "deploy_ramdisk": url("ramdisk"),
+        // The agent's ramdisk has no program to switch itself off with.
+        "deploy_forces_oob_reboot": true,
         "kernel_append_params": format!("console=ttyS0 loglevel=4 net.ifnames=0 address={}/24", guest.address()),
     });
     let node = json!({
