@@ -15,7 +15,7 @@ build_agent() {
   cp -a "$2" "$tree" && add_python_package "$tree" "ironic-python-agent==$IRONIC_AGENT_VERSION" &&
     install "$LAB_SCRIPTS/guest/agent-init.sh" "$tree/init" && mv "$tree"/boot/vmlinuz-* "$1/kernel" || return
   echo '127.0.0.1 localhost' >"$tree/etc/hosts"
-  rm -rf "$tree"/{boot,var/cache,var/lib/dpkg} && find "$tree/opt/python" -type d -name tests -prune -exec rm -r {} + || return
+  rm -rf "${tree:?}"/{boot,var/cache,var/lib/dpkg} && find "$tree/opt/python" -type d -name tests -prune -exec rm -r {} + || return
   # Compiling and unpacking would both be slow on an emulated processor.
   in_debian_root "$tree" python3 -m compileall -q /opt/python &&
     in_debian_root "$tree" sh -c 'find . -xdev | cpio --quiet --create --format newc' >"$1/ramdisk" && rm -r "$tree"

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # the lab's scripts read these variables
 # The programs that make a disk and run a virtual machine, and the Debian system on that disk. Load hack/tools.sh first.
 
 GUEST_PACKAGES=(

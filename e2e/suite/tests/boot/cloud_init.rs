@@ -6,11 +6,16 @@ use crate::{
     prelude::*,
 };
 
-/// Stores the examples, with a network for pods, and returns the template that names them.
-pub fn template(group: &Group, guest: &Guest) -> Value {
+/// The example, with a network for pods.
+fn cloud_config(guest: &Guest) -> String {
     let (path, content) = guest.pod_network();
     let files = format!("write_files:\n  - {}\n", json!({ "path": path, "content": content }));
-    group.store("userData", &example("cloud-config.yaml").replace("write_files:\n", &files));
+    example("cloud-config.yaml").replace("write_files:\n", &files)
+}
+
+/// Stores the user data and the guest's network data, and returns the template that names them.
+pub fn template(group: &Group, guest: &Guest, user_data: &str) -> Value {
+    group.store("userData", user_data);
     group.store("networkData", &guest.network_data());
     json!({ "networkDataSecretRef": { "name": group.name } })
 }
@@ -28,7 +33,7 @@ pub fn assert_applied(life: &Life, owner: &Namespace) {
 #[test]
 fn a_machine_boots_from_its_config_drive_lends_and_is_released() {
     let (group, guest) = (Group::new("cloud"), Guest::create(71));
-    let template = template(&group, &guest);
+    let template = template(&group, &guest, &cloud_config(&guest));
     let life = Life::begin(group, guest, fake_ironic(91), template);
     life.guest.command("drive").input(received_drive(91).to_string()).succeeds();
     life.guest.command("start").succeeds();

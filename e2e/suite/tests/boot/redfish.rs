@@ -22,6 +22,12 @@ fn call(method: &str, path: &str, body: Value) {
     wait::until(path, || curl.attempt(), |answer| !is_locked(answer)).unwrap();
 }
 
+/// The other kind of user data that cloud-init runs.
+fn script(guest: &Guest) -> String {
+    let (path, content) = guest.pod_network();
+    format!("#!/bin/sh\nset -e\nsysctl net.ipv4.ip_forward=1\nmkdir -p $(dirname {path})\necho '{content}' >{path}\n")
+}
+
 fn has_partitions(guest: &Guest) -> bool {
     let mut sector = [0; 512];
     File::open(guest.file("disk.raw")).unwrap().read_exact(&mut sector).unwrap();
@@ -51,7 +57,7 @@ fn ironic_deploys_a_machine_that_lends_and_is_released() {
     assert!(!has_partitions(&guest));
 
     let image = json!({ "url": url("disk.raw"), "checksum": checksum, "format": "raw" });
-    let template = merged(template(&group, &guest), json!({ "image": image }));
+    let template = merged(template(&group, &guest, &script(&guest)), json!({ "image": image }));
     let life = Life::begin(group, guest, ironic, template);
     life.until_joined();
     assert_applied(&life, &life.inspector());
