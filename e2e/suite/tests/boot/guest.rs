@@ -1,6 +1,9 @@
 //! The lab's virtual machines. Each test has a number of its own.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use crate::prelude::*;
 
@@ -57,10 +60,20 @@ impl Guest {
         String::from_utf8_lossy(&fs::read(log).unwrap_or_default()).into_owned()
     }
 
+    /// Fails if its QEMU or libvirt was started and has ended, so that nothing waits for a dead machine.
+    #[track_caller]
+    pub fn assert_not_dead(&self) {
+        let record = fs::read_to_string(lab::folder().join(format!("processes/guest{}-qemu", self.0)));
+        if let Some((leader, _)) = record.unwrap_or_default().split_once(' ') {
+            assert!(Path::new("/proc").join(leader).exists(), "guest{} has ended: see its log in the lab", self.0);
+        }
+    }
+
     /// Waits until the console has shown a text that many times, and fails at once if it shows a failure.
     #[track_caller]
     pub fn until_logged(&self, text: &str, times: usize) {
         let count = || {
+            self.assert_not_dead();
             let console = self.console();
             assert_eq!(console.lines().find(|line| FAILURES.iter().any(|failure| line.contains(failure))), None);
             console.matches(text).count()

@@ -35,6 +35,7 @@ impl Life {
         let spec = json!({ "template": template, "addressCIDRs": [lab::address("0.0/24")] });
         ironic.create(&group, json!({}), spec);
         let machine = group.machine(|machine| {
+            guest.assert_not_dead();
             assert_eq!(group.get()["status"]["lastFailure"], Value::Null);
             machine["status"]["waitingFor"] == "TokenUse"
         });
