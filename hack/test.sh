@@ -8,8 +8,8 @@ cd "$KUBEOCEAN_ROOT"
 # These run first, one after the other. A failure among them ends the run.
 QUICK_STAGES=(lint unit)
 # These mostly wait, so two run at once. The longest come first, so that both lanes end at about the same time.
-LANE_STAGES=(leasing network sharing autoscaling faults nodegroup skew own-clusters upgrade binding lab demo release)
-LONG_ONLY_STAGES=(network sharing autoscaling skew own-clusters upgrade release)
+LANE_STAGES=(leasing boot network sharing autoscaling queues faults nodegroup skew own-clusters upgrade binding lab demo release)
+LONG_ONLY_STAGES=(boot network sharing autoscaling queues skew own-clusters upgrade release)
 STAGES=("${QUICK_STAGES[@]}" "${LANE_STAGES[@]}")
 export KUBEOCEAN_CACHE KUBEOCEAN_PROFILE=dev
 # One set of features for every build, so that the dependencies are compiled once.
@@ -147,6 +147,8 @@ stage_skew() {
   KUBERNETES_VERSION=$newest WORKER_KUBERNETES_VERSION=$oldest leasing_tests "${cases[@]}"
   KUBERNETES_VERSION=$oldest WORKER_KUBERNETES_VERSION=$newest leasing_tests "${cases[@]}"
 }
+
+stage_boot() { e2e/suite/boot.sh; }
 
 stage_upgrade() { e2e/suite/upgrade.sh; }
 
