@@ -22,6 +22,10 @@ worker:
 # The namespaces, besides the release's, that may hold node groups. The controller can read all their Secrets.
 namespaces: []
 
+metal3:
+  # Those of the above whose BareMetalHosts groups may claim. The controller can also write Secrets there.
+  namespaces: []
+
 # The image that hack/image.sh builds. An empty tag means the chart's appVersion.
 image:
   registry: localhost

@@ -12,8 +12,15 @@ metadata:
 {{- $granted := $permissions.controller }}
 {{ include "nodegroup.grant" (dict "root" . "name" "kubeocean-nodegroup" "rules" $granted.cluster) }}
 {{ include "nodegroup.grant" (dict "root" . "name" "kubeocean-nodegroup-leases" "namespace" .Release.Namespace "rules" $granted.leases) }}
-{{- range append (default list .Values.namespaces) .Release.Namespace | uniq }}
+{{- $namespaces := append (default list .Values.namespaces) .Release.Namespace | uniq }}
+{{- range $namespaces }}
 {{ include "nodegroup.grant" (dict "root" $ "name" "kubeocean-nodegroup-secrets" "namespace" . "rules" $granted.secrets) }}
+{{- end }}
+{{- range default list (default dict .Values.metal3).namespaces | uniq }}
+{{- if not (has . $namespaces) }}
+{{- fail (printf "`namespaces` lacks %s, which is in `metal3.namespaces`: a group must be in its hosts' namespace" .) }}
+{{- end }}
+{{ include "nodegroup.grant" (dict "root" $ "name" "kubeocean-nodegroup-metal3" "namespace" . "rules" $granted.metal3) }}
 {{- end }}
 {{- else }}
 ---

@@ -57,7 +57,7 @@ pub enum ErrorKind {
     LoginRefused,
     ResetFailed,
 
-    // The Ironic provider.
+    // The Ironic and metal3 providers.
     AllocationLost,
     DeployFailed,
     /// A node is locked, or no conductor is free.
@@ -66,6 +66,10 @@ pub enum ErrorKind {
     IronicTooOld,
     IronicUnauthorized,
     IronicUnreachable,
+    KeystoneRefused,
+    KeystoneUnauthorized,
+    KeystoneUnreachable,
+    Metal3NotInstalled,
     UndeployFailed,
 }
 

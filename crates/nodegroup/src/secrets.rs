@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use kube::Client;
+use kube::{Client, Resource};
 use kubeocean_api::nodegroup::LocalRef;
 use kubeocean_runtime::Objects;
 
@@ -13,7 +13,10 @@ use crate::{
 };
 
 /// The Secrets of one namespace.
-pub struct Secrets(Objects);
+pub struct Secrets {
+    client: Client,
+    namespace: String,
+}
 
 /// The data of one Secret. It has no `Debug`, so that it cannot be logged.
 pub struct SecretData {
@@ -23,12 +26,17 @@ pub struct SecretData {
 
 impl Secrets {
     pub fn within(client: &Client, namespace: &str) -> Self {
-        Self(Objects::of::<Secret>(client).within(namespace))
+        Self { client: client.clone(), namespace: namespace.to_owned() }
+    }
+
+    /// Returns the objects of any kind in the same namespace, for a provider whose hosts are objects there.
+    pub fn objects_beside<K: Resource<DynamicType = ()>>(&self) -> Objects {
+        Objects::of::<K>(&self.client).within(&self.namespace)
     }
 
     pub async fn get(&self, secret: &LocalRef) -> Result<SecretData> {
         let name = secret.name.clone();
-        let found = self.0.get(&name).await.map_err(|error| {
+        let found = self.objects_beside::<Secret>().get(&name).await.map_err(|error| {
             let hint = if error.code == Some(403) { " (is the namespace in the chart's `namespaces`?)" } else { "" };
             Error::new(ErrorKind::SecretUnreadable, format!("{error}{hint}"))
         })?;
@@ -48,6 +56,20 @@ impl Secrets {
 }
 
 impl SecretData {
+    #[cfg(test)]
+    pub fn of(name: &str, data: &[(&str, &[u8])]) -> Self {
+        let data = data.iter().map(|(key, value)| ((*key).to_owned(), ByteString(value.to_vec())));
+        Self { name: name.to_owned(), data: data.collect() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.data.keys().map(String::as_str)
+    }
+
     pub fn bytes(&self, key: &str) -> Result<&[u8]> {
         self.data.get(key).map(|value| value.0.as_slice()).ok_or_else(|| {
             let keys: Vec<_> = self.data.keys().collect();

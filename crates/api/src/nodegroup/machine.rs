@@ -102,7 +102,7 @@ pub enum Stage {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Host {
-    /// The SSH host's own host name, or the Ironic node's name.
+    /// The SSH host's own host name, or the name of the Ironic node or the BareMetalHost.
     pub name: String,
     /// The pool's entry for an SSH host, kept so that it can be reset after leaving the pool.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,4 +110,7 @@ pub struct Host {
     /// The Ironic node's UUID.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ironic_node: Option<String>,
+    /// The BareMetalHost's UID.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bare_metal_host: Option<String>,
 }

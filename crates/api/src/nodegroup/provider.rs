@@ -4,11 +4,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::LocalRef;
+use crate::selector::LabelSelector;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
-    { "rule": "has(self.ssh) != has(self.ironic)", "message": "set exactly one of ssh and ironic" },
-    { "rule": "has(self.ssh) == has(oldSelf.ssh)", "message": "the kind of provider cannot change: create another group" },
+    {
+        "rule": "[has(self.ssh), has(self.ironic), has(self.metal3)].exists_one(given, given)",
+        "message": "set exactly one of ssh, ironic and metal3",
+    },
+    {
+        "rule": "has(self.ssh) == has(oldSelf.ssh) && has(self.ironic) == has(oldSelf.ironic)",
+        "message": "the kind of provider cannot change: create another group",
+    },
 ]))]
 pub struct ProviderSpec {
     /// Existing hosts, which are joined and reset over SSH.
@@ -17,6 +24,9 @@ pub struct ProviderSpec {
     /// Bare metal that OpenStack Ironic deploys.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ironic: Option<IronicPool>,
+    /// BareMetalHosts in the group's own namespace, which metal3's Bare Metal Operator deploys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metal3: Option<Metal3Pool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,14 +64,21 @@ pub struct SshHost {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.credentialSecretRef) || !has(self.keystone)",
+    "message": "set at most one of credentialSecretRef and keystone",
+}]))]
 pub struct IronicPool {
     /// The URL of Ironic's API, such as `https://ironic.example:6385`. It must offer version 1.56 or later.
     #[schemars(length(max = 300), pattern(r"^https?://[^\s@?#]+$"))]
     pub endpoint: String,
-    /// The Secret whose keys `username` and `password` are sent as HTTP basic authentication. Absent means none.
+    /// The Secret whose keys `username` and `password` are sent as HTTP basic authentication.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credential_secret_ref: Option<LocalRef>,
-    /// The Secret whose key `ca.crt` holds the CAs that may sign Ironic's certificate. Needed with `https`.
+    /// How to get a token from Keystone. Without this and `credentialSecretRef`, nothing is sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keystone: Option<KeystoneLogin>,
+    /// The Secret whose key `ca.crt` holds the CAs that may sign Ironic's and Keystone's certificates. Needed with `https`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_secret_ref: Option<LocalRef>,
     /// The resource class of the Ironic nodes to take.
@@ -71,4 +88,27 @@ pub struct IronicPool {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 50), inner(length(min = 1, max = 255)))]
     pub traits: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KeystoneLogin {
+    /// The Secret with an application credential or a password: either in its key `clouds.yaml`, or in keys that are
+    /// named like that file's settings, such as `auth_url`.
+    pub secret_ref: LocalRef,
+    /// The cloud to use, if the `clouds.yaml` has several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub cloud: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Metal3Pool {
+    /// The labels of the hosts to take, or `{}` for any. It should select none that Cluster API may take.
+    pub host_selector: LabelSelector,
+    /// A deploy method of the hosts' ramdisk, such as OpenShift's `install_coreos`. With it, `template.image` is optional.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(r"^[!-~]+$"))]
+    pub custom_deploy_method: Option<String>,
 }

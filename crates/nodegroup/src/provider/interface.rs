@@ -7,6 +7,7 @@ use kubeocean_api::nodegroup::{WorkerMachine, group::Template, machine::Host, pr
 use serde_json::Value;
 
 use crate::{
+    condition::short_list,
     error::{Error, Result},
     secrets::Secrets,
 };
@@ -78,6 +79,17 @@ pub enum NoCapacity {
     PoolExhausted(String),
     /// Some hosts may be free, but none of those can be used.
     HostsUnusable(Error),
+}
+
+impl NoCapacity {
+    /// Sums up why each free host cannot be used. Returns `None` if there is no such host.
+    pub fn of_unusable(mut errors: Vec<Error>) -> Option<Self> {
+        // Sorted, so that the order in which the hosts were tried does not change the status.
+        errors.sort_by(|one, other| one.message.cmp(&other.message));
+        let messages: Vec<_> = errors.iter().map(Error::to_string).collect();
+        let message = format!("no host is free and usable: {}", short_list(&messages));
+        Some(Self::HostsUnusable(Error::new(errors.first()?.kind, message)))
+    }
 }
 
 #[derive(Debug, PartialEq)]

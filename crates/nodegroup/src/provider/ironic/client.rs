@@ -1,64 +1,53 @@
 //! A client for Ironic's REST API: version negotiation, authentication and errors.
 
-use std::{error::Error as StdError, sync::Arc, time::Duration};
-
 use base64::{Engine, engine::general_purpose::STANDARD};
-use http::{HeaderMap, Request, header};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Bytes;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::TokioExecutor,
-};
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use http::{Request, header};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::error::{Error, ErrorKind, Result};
+use super::{
+    keystone::Keystone,
+    transport::{Response, Transport},
+};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    provider::redact::redact,
+};
 
 /// The first minor version that takes a config drive as JSON.
 const MIN_VERSION: u32 = 56;
 /// The first minor version that shows a node's network data. We need nothing later.
 const MAX_VERSION: u32 = 66;
-const TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_RESPONSE_BYTES: usize = 4 << 20;
+const TOKEN_HEADER: &str = "X-Auth-Token";
+
+pub enum Authentication {
+    None,
+    /// The value of the `Authorization` header.
+    Basic(String),
+    Keystone(Box<Keystone>),
+}
+
+impl Authentication {
+    pub fn basic(user: &str, password: &str) -> Self {
+        // A file made with `echo` ends in a newline that is not part of the password.
+        let pair = format!("{}:{}", user.trim(), password.trim_end_matches(['\r', '\n']));
+        Self::Basic(format!("Basic {}", STANDARD.encode(pair)))
+    }
+}
 
 pub struct IronicClient {
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    transport: Transport,
     root: String,
-    authorization: Option<String>,
+    authentication: Authentication,
     version: OnceCell<u32>,
 }
 
-struct Response {
-    code: u16,
-    headers: HeaderMap,
-    body: Value,
-}
-
 impl IronicClient {
-    pub fn new(endpoint: &str, basic_auth: Option<(&str, &str)>, ca: Option<&str>) -> Result<Self> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.unwrap_or_default().as_bytes()).flatten());
-        if endpoint.starts_with("https:") && roots.is_empty() {
-            let why = "an https endpoint needs a Secret whose `ca.crt` holds a PEM certificate";
-            return Err(Error::invalid_spec("provider.ironic.caSecretRef", why));
-        }
-        let tls = ClientConfig::builder_with_provider(Arc::new(kubeocean_runtime::client::crypto()));
-        let tls = tls
-            .with_safe_default_protocol_versions()
-            .map_err(|error| Error::new(ErrorKind::IronicUnreachable, error))?;
-        let tls = tls.with_root_certificates(roots).with_no_client_auth();
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
+    pub fn new(endpoint: &str, authentication: Authentication, ca: Option<&str>) -> Result<Self> {
         Ok(Self {
-            client: Client::builder(TokioExecutor::new()).build(connector),
+            transport: Transport::new(endpoint, ca)?,
             root: endpoint.trim_end_matches('/').trim_end_matches("/v1").to_owned(),
-            authorization: basic_auth
-                .map(|(user, password)| format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))),
+            authentication,
             version: OnceCell::new(),
         })
     }
@@ -92,33 +81,29 @@ impl IronicClient {
     }
 
     async fn send(&self, method: &str, path: &str, version: Option<u32>, body: Option<&Value>) -> Result<Response> {
-        let mut request = Request::builder().method(method).uri(format!("{}/v1/{path}", self.root));
-        for (name, value) in [
-            (header::ACCEPT.as_str(), Some("application/json".to_owned())),
-            (header::CONTENT_TYPE.as_str(), body.map(|_| "application/json".to_owned())),
-            (header::AUTHORIZATION.as_str(), self.authorization.clone()),
-            ("X-OpenStack-Ironic-API-Version", version.map(|minor| format!("1.{minor}"))),
-        ] {
-            if let Some(value) = value {
+        let send = async |credential: Option<(&str, &str)>| {
+            let mut request = Request::builder().method(method).uri(format!("{}/v1/{path}", self.root));
+            let version = version.map(|minor| format!("1.{minor}"));
+            let version = version.as_deref().map(|version| ("X-OpenStack-Ironic-API-Version", version));
+            for (name, value) in credential.into_iter().chain(version) {
                 request = request.header(name, value);
             }
-        }
-        let exchange = async {
-            let request = request.body(body.map(Value::to_string).unwrap_or_default().into())?;
-            let (head, body) = self.client.request(request).await?.into_parts();
-            let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await?.to_bytes();
-            let body = serde_json::from_slice(&body).unwrap_or_default();
-            Ok::<_, Box<dyn StdError + Send + Sync>>(Response {
-                code: head.status.as_u16(),
-                headers: head.headers,
-                body,
-            })
+            self.transport.send(request, body).await.map_err(|why| self.unreachable(why))
         };
-        let response = tokio::time::timeout(TIMEOUT, exchange).await.map_err(|_| self.unreachable("no answer"))?;
-        response.map_err(|error| {
-            let causes = std::iter::successors(Some(&*error as &dyn StdError), |cause| (*cause).source());
-            self.unreachable(causes.last().map(ToString::to_string).unwrap_or_default())
-        })
+        let keystone = match &self.authentication {
+            Authentication::None => return send(None).await,
+            Authentication::Basic(value) => return send(Some((header::AUTHORIZATION.as_str(), value))).await,
+            Authentication::Keystone(keystone) => keystone,
+        };
+        let token = keystone.token().await?;
+        let response = send(Some((TOKEN_HEADER, &token))).await?;
+        // A token can be revoked before it expires. Ironic has done nothing after a 401, so any call may be repeated.
+        if response.code == 401
+            && let Some(token) = keystone.token_instead_of(&token).await?
+        {
+            return send(Some((TOKEN_HEADER, &token))).await;
+        }
+        Ok(response)
     }
 
     fn unreachable(&self, why: impl std::fmt::Display) -> Error {
@@ -133,15 +118,6 @@ fn error_message(body: &Value) -> Option<String> {
     unwrapped.as_ref().unwrap_or(wrapped)["faultstring"].as_str().map(redact)
 }
 
-/// Replaces an Ironic message about the config drive, because it may quote the drive and the token in it.
-pub fn redact(text: &str) -> String {
-    let squeezed = text.to_ascii_lowercase().replace(['_', ' ', '-'], "");
-    match ["configdrive", "userdata"].iter().any(|word| squeezed.contains(word)) {
-        true => "an error about the config drive, which Ironic's own log has".to_owned(),
-        false => text.to_owned(),
-    }
-}
-
 fn response_error(response: &Response) -> Error {
     let kind = match response.code {
         401 | 403 => ErrorKind::IronicUnauthorized,
@@ -149,5 +125,8 @@ fn response_error(response: &Response) -> Error {
         _ => ErrorKind::IronicRefused,
     };
     let why = error_message(&response.body).map(|why| format!(": {why}")).unwrap_or_default();
-    Error::new(kind, format!("Ironic answers {}{why}", response.code))
+    let challenge = response.headers.get(header::WWW_AUTHENTICATE);
+    let wants_token = challenge.is_some_and(|challenge| challenge.as_bytes().starts_with(b"Keystone"));
+    let hint = if wants_token { ": it needs a token of its own Keystone, from provider.ironic.keystone" } else { "" };
+    Error::new(kind, format!("Ironic answers {}{why}{hint}", response.code))
 }

@@ -4,9 +4,11 @@
 
 mod client;
 mod image;
+mod keystone;
 mod states;
 #[cfg(test)]
 mod tests;
+mod transport;
 
 use std::time::Duration;
 
@@ -16,11 +18,16 @@ use kubeocean_translate::json::text;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
+pub use self::keystone::TokenCache;
 use self::{
-    client::IronicClient,
+    client::{Authentication, IronicClient},
+    keystone::Keystone,
     states::{IronicNode, ReleaseAction},
 };
-use super::interface::{Claim, ClaimState, NoCapacity, Provider, ProvisionState, ReleaseState};
+use super::{
+    interface::{Claim, ClaimState, NoCapacity, Provider, ProvisionState, ReleaseState},
+    redact::redact,
+};
 use crate::{
     boot::drive::{ConfigDrive, static_addresses},
     error::{Error, ErrorKind, Result},
@@ -36,28 +43,30 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 pub struct IronicProvider<'a> {
     pool: &'a IronicPool,
     secrets: Secrets,
+    tokens: &'a TokenCache,
     client: OnceCell<IronicClient>,
 }
 
 impl<'a> IronicProvider<'a> {
-    pub fn new(pool: &'a IronicPool, secrets: Secrets) -> Self {
-        Self { pool, secrets, client: OnceCell::new() }
+    pub fn new(pool: &'a IronicPool, secrets: Secrets, tokens: &'a TokenCache) -> Self {
+        Self { pool, secrets, tokens, client: OnceCell::new() }
     }
 
     async fn client(&self) -> Result<&IronicClient> {
         let load = async || {
-            let basic_auth = match &self.pool.credential_secret_ref {
-                Some(secret) => {
-                    let secret = self.secrets.get(secret).await?;
-                    Some([secret.text("username")?, secret.text("password")?])
-                }
-                None => None,
-            };
-            // A file made with `echo` ends in a newline that is not part of the password.
-            let basic_auth =
-                basic_auth.as_ref().map(|[user, password]| (user.trim(), password.trim_end_matches(['\r', '\n'])));
             let ca = self.secrets.text_of(self.pool.ca_secret_ref.as_ref(), "ca.crt").await?;
-            IronicClient::new(&self.pool.endpoint, basic_auth, ca.as_deref())
+            let authentication = match (&self.pool.keystone, &self.pool.credential_secret_ref) {
+                (Some(login), _) => {
+                    let secret = self.secrets.get(&login.secret_ref).await?;
+                    Authentication::Keystone(Box::new(Keystone::new(login, &secret, ca.as_deref(), self.tokens)?))
+                }
+                (None, Some(secret)) => {
+                    let secret = self.secrets.get(secret).await?;
+                    Authentication::basic(&secret.text("username")?, &secret.text("password")?)
+                }
+                (None, None) => Authentication::None,
+            };
+            IronicClient::new(&self.pool.endpoint, authentication, ca.as_deref())
         };
         self.client.get_or_try_init(load).await
     }
@@ -96,7 +105,7 @@ impl<'a> IronicProvider<'a> {
     async fn claim_of(&self, uuid: &str, network_data: Option<&Value>) -> Result<Claim> {
         let node = self.get_node(uuid).await?;
         Ok(Claim {
-            host: Host { name: node.name().to_owned(), ssh: None, ironic_node: Some(uuid.to_owned()) },
+            host: Host { name: node.name().to_owned(), ironic_node: Some(uuid.to_owned()), ..Host::default() },
             addresses: node.network_data_or(network_data).map(static_addresses).unwrap_or_default(),
         })
     }
@@ -172,7 +181,7 @@ impl Provider for IronicProvider<'_> {
                 // Ironic never retries a failed allocation. It is deleted, so that the next one can have its UUID.
                 Some(allocation) if allocation["state"] == "error" => {
                     self.call("DELETE", &path, None).await?;
-                    let cause = client::redact(text(&allocation["last_error"]));
+                    let cause = redact(text(&allocation["last_error"]));
                     let message = format!("Ironic has no free node: {cause}");
                     return Ok(ClaimState::NoCapacity(NoCapacity::PoolExhausted(message)));
                 }

@@ -3,10 +3,9 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::client::redact;
 use crate::{
     error::{Error, ErrorKind},
-    provider::interface::ProvisionState,
+    provider::{interface::ProvisionState, redact::redact},
 };
 
 /// The fields that we read of a node in Ironic.

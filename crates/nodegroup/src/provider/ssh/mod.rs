@@ -7,10 +7,7 @@ mod client;
 mod keys;
 mod target;
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashSet, sync::Arc};
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
@@ -21,7 +18,6 @@ use kubeocean_api::nodegroup::{
     provider::{SshHost, SshPool},
 };
 use kubeocean_runtime::fingerprint;
-use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
@@ -29,13 +25,15 @@ use self::{
     client::{HostState, SshClient},
     target::{Target, canonical_address},
 };
-use super::interface::{AllMachines, Claim, ClaimState, NoCapacity, Provider, ProvisionState, ReleaseState};
+use super::{
+    interface::{AllMachines, Claim, ClaimState, NoCapacity, Provider, ProvisionState, ReleaseState},
+    reservations::Reservations,
+};
 use crate::{
     boot::{
         shell::executable,
         user_data::{self, Format},
     },
-    condition::short_list,
     error::{Error, ErrorKind, Result},
     object::{MachineExt, ObjectExt},
     secrets::Secrets,
@@ -43,31 +41,23 @@ use crate::{
 
 const CONCURRENT_PROBES: usize = 4;
 
-/// The UID of the machine that has chosen each host. This covers the time until the machine's status names the host.
-#[derive(Default)]
-pub struct Reservations(Mutex<HashMap<Target, String>>);
-
-impl Reservations {
-    /// Returns false if another machine has reserved the host.
-    fn reserve(&self, target: Target, machine: &WorkerMachine) -> bool {
-        self.0.lock().entry(target).or_insert_with(|| machine.uid_str().to_owned()) == machine.uid_str()
-    }
-
-    pub fn cancel(&self, machine: &WorkerMachine) {
-        self.0.lock().retain(|_, holder| holder != machine.uid_str());
-    }
-}
+pub type SshReservations = Reservations<Target>;
 
 pub struct SshProvider<'a> {
     pool: &'a SshPool,
     secrets: Secrets,
     machines: AllMachines<'a>,
-    reservations: &'a Reservations,
+    reservations: &'a SshReservations,
     client: OnceCell<SshClient>,
 }
 
 impl<'a> SshProvider<'a> {
-    pub fn new(pool: &'a SshPool, secrets: Secrets, machines: AllMachines<'a>, reservations: &'a Reservations) -> Self {
+    pub fn new(
+        pool: &'a SshPool,
+        secrets: Secrets,
+        machines: AllMachines<'a>,
+        reservations: &'a SshReservations,
+    ) -> Self {
         Self { pool, secrets, machines, reservations, client: OnceCell::new() }
     }
 
@@ -106,15 +96,9 @@ impl<'a> SshProvider<'a> {
         hosts
     }
 
-    fn no_capacity(&self, mut errors: Vec<Error>) -> NoCapacity {
-        // Sorted, so that the order in which the probes end does not change the status.
-        errors.sort_by(|one, other| one.message.cmp(&other.message));
-        let Some(first) = errors.first() else {
-            return NoCapacity::PoolExhausted(format!("none of the pool's {} hosts is free", self.pool.hosts.len()));
-        };
-        let messages: Vec<_> = errors.iter().map(Error::to_string).collect();
-        let message = format!("no host is free and usable: {}", short_list(&messages));
-        NoCapacity::HostsUnusable(Error::new(first.kind, message))
+    fn no_capacity(&self, errors: Vec<Error>) -> NoCapacity {
+        let exhausted = || format!("none of the pool's {} hosts is free", self.pool.hosts.len());
+        NoCapacity::of_unusable(errors).unwrap_or_else(|| NoCapacity::PoolExhausted(exhausted()))
     }
 }
 
@@ -130,7 +114,7 @@ async fn probe(client: &SshClient, host: &SshHost) -> Result<Option<(Target, Cla
                     addresses.push(address);
                 }
             }
-            let host = Host { name, ssh: Some(host.clone()), ironic_node: None };
+            let host = Host { name, ssh: Some(host.clone()), ..Host::default() };
             Ok(Some((target, Claim { host, addresses })))
         }
         (HostState::AlreadyNode, _) => {
