@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # A real Ironic whose only driver is fake-hardware, on a host of its own. It needs no network but its own port.
 
+# shellcheck source=e2e/lab/keystone.sh
+source "$LAB_SCRIPTS/keystone.sh"
+
 # The user `lab` with the password `lab:password`.
 write_ironic_users() {
   "$TOOLS/ironic-$IRONIC_VERSION/env/bin/python" -c \
@@ -12,6 +15,7 @@ write_ironic_settings() {
   local auth=noauth tls=false pin=
   case $2 in
     secure) auth=http_basic tls=true ;;
+    keystone) auth=keystone tls=true ;;
     old) pin=pin_release_version=12.0 ;;
   esac
   cat >ironic.conf <<INI
@@ -61,13 +65,19 @@ power_delay=2
 INI
 }
 
-ironic_answers() { curl --noproxy '*' --silent --fail --cacert ca.crt --user lab:lab:password "$1/v1/drivers" | grep -q fake-hardware; }
+# ironic_answers URL KIND: behind Keystone, only the API's root needs no token.
+ironic_answers() {
+  local path=drivers expected=fake-hardware
+  [[ $2 != keystone ]] || path='' expected=nodes
+  curl --noproxy '*' --silent --fail --cacert ca.crt --user lab:lab:password "$1/v1/$path" | grep -q $expected
+}
 
-# start_ironic HOST KIND: `secure` has TLS and basic authentication, `open` has neither, and `old` offers only API 1.49.
+# start_ironic HOST KIND: `secure` has TLS and basic authentication, `keystone` has TLS and a Keystone, `open` has neither,
+# and `old` offers only API 1.49.
 start_ironic() {
   local host=$1 kind=$2 address scheme=http
   address=$(address_of "$host")
-  [[ $kind != secure ]] || scheme=https
+  [[ $kind != secure && $kind != keystone ]] || scheme=https
   need_tools ironic
   create_host "$host"
   mkdir "$LAB/$host"
@@ -77,7 +87,8 @@ start_ironic() {
   issue_serving_certificate ironic "IP:$address"
   write_ironic_users
   write_ironic_settings "$address" "$kind"
+  [[ $kind != keystone ]] || start_keystone "$host"
   nsenter "--net=/run/netns/$(namespace_of "$host")" ironic-dbsync --config-file ironic.conf create_schema >>"$LAB/logs/$host-ironic.log" 2>&1
   start_on_host "$host" "$host-ironic" ironic --config-file ironic.conf
-  wait_until 180 Ironic succeeds_or_crashed "$host-" ironic_answers "$scheme://$address:6385" && check_daemons "$host-"
+  wait_until 180 Ironic succeeds_or_crashed "$host-" ironic_answers "$scheme://$address:6385" "$kind" && check_daemons "$host-"
 }

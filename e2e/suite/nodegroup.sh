@@ -7,7 +7,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../hack/tools.sh"
 source "$KUBEOCEAN_ROOT/hack/lib/archive.sh"
 cd "$KUBEOCEAN_ROOT"
 
-usage() { echo "usage: e2e/suite/nodegroup.sh [--long]    (--long adds Ironic and an outage)"; }
+usage() { echo "usage: e2e/suite/nodegroup.sh [--long]    (--long adds Ironic, Keystone, metal3 and an outage)"; }
 
 # in_lab IMAGE TESTS TEST_OPTION...
 in_lab() {
@@ -24,7 +24,7 @@ in_lab() {
 options=() tools=(control-plane nodes hosts validators)
 case $#:${1:-} in
   0:) ;;
-  1:--long) options+=(--include-ignored) tools+=(ironic) ;;
+  1:--long) options+=(--include-ignored) tools+=(ironic keystone) ;;
   1:-h | 1:--help) usage && exit ;;
   *:--in-lab) in_lab "${@:2}"; exit ;;
   *) usage >&2 && exit 2 ;;

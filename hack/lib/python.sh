@@ -23,3 +23,6 @@ unpack_debian_python() {
     "$folder/root/usr/lib/python3/dist-packages" "$folder/root/usr/bin/$program" >"$folder/bin/$program" &&
     chmod +x "$folder/bin/$program"
 }
+
+# unpack_pypi_served FOLDER GUNICORN_VERSION PACKAGE VERSION PROGRAM...: a WSGI application, with gunicorn to serve it.
+unpack_pypi_served() { unpack_pypi "$1" "${@:3}" && unpack_pypi "$1" gunicorn "$2" gunicorn; }

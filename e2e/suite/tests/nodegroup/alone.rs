@@ -14,7 +14,16 @@ use kubeocean_e2e::{
 };
 use parking_lot::Mutex;
 
-use crate::{group::says, installation::TEAM, ironic::Ironic, prelude::*};
+use crate::{
+    group::says,
+    installation::TEAM,
+    ironic::Ironic,
+    metal3::{
+        self,
+        operator::{self, Operator},
+    },
+    prelude::*,
+};
 
 #[test]
 fn a_cluster_that_approves_any_token_is_reported() {
@@ -159,6 +168,34 @@ fn a_controller_killed_at_each_write_takes_one_ironic_node_and_gives_it_back() {
     controller.until(|| shows("Ready", ""));
     group.assert_nothing_left(&[]);
     ironic.assert_all_free();
+    controller.hand_back();
+    group.remove(&[]);
+}
+
+#[test]
+#[ignore = "long"]
+fn a_controller_killed_at_each_write_takes_one_bare_metal_host_and_gives_it_back() {
+    let group = Group::new("crashing-racks");
+    operator::uninstall();
+    metal3::create(&group, "crashing", json!({}));
+    group.until("Metal3NotInstalled", "BareMetalHost");
+    let controller = Crashing::take_over(&group);
+    let operator = Operator::start("crashing");
+    let hosts = ["crashing-a", "crashing-b"].map(|name| operator.enroll(name, json!({})));
+    let shows = |reason, cause| {
+        assert!(
+            operator.hosts().iter().any(|host| host["spec"]["consumerRef"].is_null()),
+            "one machine took both hosts"
+        );
+        says(&group.get(), reason, cause)
+    };
+
+    controller.until(|| shows("Joining", "no kubelet has asked"));
+    assert_eq!((group.tokens().len(), operator.boots().len()), (1, 1));
+    group.change(json!({ "count": 0 }));
+    controller.until(|| shows("Ready", ""));
+    group.assert_nothing_left(&[]);
+    metal3::assert_given_back(&group, &hosts);
     controller.hand_back();
     group.remove(&[]);
 }

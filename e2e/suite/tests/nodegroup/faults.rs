@@ -103,16 +103,33 @@ fn a_cluster_is_reached_only_with_a_credential_of_its_own_namespace() {
 #[test]
 fn the_api_server_refuses_what_can_never_work() {
     let group = Group::new("schema");
-    for name in ["cluster-kubeadm", "cluster-script", "cluster-user-data", "group-ssh", "group-ironic"] {
+    for name in [
+        "cluster-kubeadm",
+        "cluster-script",
+        "cluster-user-data",
+        "group-ssh",
+        "group-ironic",
+        "group-keystone",
+        "group-metal3",
+    ] {
         group.kubectl(&format!("create --dry-run=server -f examples/nodegroup/{name}.yaml")).succeeds();
     }
     let ironic = json!({ "endpoint": "http://a.example", "resourceClass": "a" });
+    let both_logins = json!({ "credentialSecretRef": { "name": "a" }, "keystone": { "secretRef": { "name": "a" } } });
+    let instead = |mut provider: Value| {
+        provider["ssh"] = Value::Null;
+        group.manifest(&[], json!({ "provider": provider }))
+    };
     let cluster = |join| group.object("WorkerCluster", json!({ "spec": { "join": join } }));
     for (object, cause) in [
         (group.manifest(&[], json!({ "count": -1 })), "spec.count"),
         (group.manifest(&[], json!({ "count": 1001 })), "spec.count"),
         (group.manifest(&[], json!({ "joinTimeout": "30" })), "spec.joinTimeout"),
-        (group.manifest(&[], json!({ "provider": { "ironic": ironic } })), "exactly one of ssh and ironic"),
+        (group.manifest(&[], json!({ "provider": { "ironic": ironic } })), "exactly one of ssh, ironic and metal3"),
+        (instead(json!({})), "exactly one of ssh, ironic and metal3"),
+        (instead(json!({ "ironic": merged(ironic.clone(), both_logins) })), "at most one of credentialSecretRef"),
+        (instead(json!({ "metal3": {} })), "hostSelector: Required"),
+        (instead(json!({ "metal3": { "hostSelector": { "pool": "a" } } })), "hostSelector"),
         (merged(group.manifest(&[], json!({})), json!({ "metadata": { "name": "a.b" } })), "host names"),
         (cluster(json!({})), "exactly one of kubeadm"),
         (cluster(merged(by_kubeadm(), by_script(&group))), "exactly one of kubeadm"),
@@ -128,6 +145,10 @@ fn the_api_server_refuses_what_can_never_work() {
             "cannot change",
         );
     }
+    group.remove(&[]);
+    COMPUTING.create(&merged(instead(json!({ "metal3": { "hostSelector": {} } })), json!({ "spec": { "count": 0 } })));
+    let change = json!({ "spec": { "provider": { "metal3": null, "ironic": ironic } } });
+    assert_contains(&COMPUTING.try_patch("nodegroups", &group.key(), &change).unwrap_err().1, "cannot change");
     group.remove(&[]);
 }
 

@@ -27,6 +27,11 @@ impl Host {
         lab::folder().join(format!("worker/host{}/{path}", self.0))
     }
 
+    /// A file of the Ironic and the Keystone that run at this host's address.
+    pub fn service_file(self, name: &str) -> PathBuf {
+        lab::folder().join(format!("host{}/{name}", self.0))
+    }
+
     /// Returns a file's text, which is empty if the file does not exist.
     pub fn read(self, path: &str) -> String {
         fs::read_to_string(self.file(path)).unwrap_or_default()

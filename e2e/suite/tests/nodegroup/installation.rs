@@ -26,7 +26,8 @@ pub fn worker_kubeconfig() -> &'static str {
 
 #[track_caller]
 pub fn chart(options: &str) {
-    COMPUTING.run(&format!("helm {INSTALL} {OWN} --reset-values --set namespaces={{{TEAM}}} {options}")).succeeds();
+    let namespaces = format!("--set namespaces={{{TEAM}}} --set metal3.namespaces={{{TEAM}}}");
+    COMPUTING.run(&format!("helm {INSTALL} {OWN} --reset-values {namespaces} {options}")).succeeds();
     COMPUTING.until("deployments", &format!("{OWN}/kubeocean-nodegroup"), |deployment| {
         let (wanted, pods) = (deployment["spec"]["replicas"].as_u64().unwrap(), COMPUTING.list("pods", OWN, ""));
         pods.len() as u64 == wanted && pods.iter().all(|pod| pod.is("Ready"))

@@ -6,18 +6,21 @@ use crate::{group::says, prelude::*};
 
 pub struct Ironic {
     host: Host,
-    url: String,
+    pub url: String,
+    /// For the test's own calls, if this Ironic is behind Keystone.
+    pub token: String,
 }
 
 impl Ironic {
     pub fn start(number: u8, kind: &str) -> Self {
         let host = Host(number);
         host.command("ironic").arg(kind).succeeds();
-        Self { host, url: format!("{}://{}:6385", if kind == "secure" { "https" } else { "http" }, host.address()) }
+        let scheme = if ["secure", "keystone"].contains(&kind) { "https" } else { "http" };
+        Self { host, url: format!("{scheme}://{}:6385", host.address()), token: String::new() }
     }
 
     fn file(&self, name: &str) -> std::path::PathBuf {
-        lab::folder().join(format!("host{}/{name}", self.host.0))
+        self.host.service_file(name)
     }
 
     /// Repeats the call while the node is locked.
@@ -29,6 +32,7 @@ impl Ironic {
                 self.url
             ));
             let curl = curl.arg("--cacert").arg(self.file("ca.crt")).arg("-HX-OpenStack-Ironic-API-Version: 1.66");
+            let curl = curl.arg(format!("-HX-Auth-Token:{}", self.token));
             let mut curl = if body.is_null() {
                 curl
             } else {
@@ -100,8 +104,18 @@ impl Ironic {
     }
 }
 
-fn network_data(address: &str) -> String {
+pub fn network_data(address: &str) -> String {
     example("network-data.json").replace("192.0.2.21", address)
+}
+
+pub fn assert_runs_a_pod(machine: &Value) {
+    let owner = Namespace::within(&WORKER);
+    owner.pod(
+        "hello",
+        machine.name(),
+        json!({ "restartPolicy": "Never", "containers": [{ "command": ["echo", "hello"] }] }),
+    );
+    eventually_eq!(owner.log("hello", ""), "hello\n");
 }
 
 #[test]
@@ -138,13 +152,7 @@ fn the_config_drive_that_ironic_received_joins_a_host() {
     host.command("exec").arg("sh").arg("/var/lib/user_data").succeeds();
     group.until("Ready", "");
     assert_eq!(host.read("log/base"), "it's the base\n");
-    let owner = Namespace::within(&WORKER);
-    owner.pod(
-        "hello",
-        machine.name(),
-        json!({ "restartPolicy": "Never", "containers": [{ "command": ["echo", "hello"] }] }),
-    );
-    eventually_eq!(owner.log("hello", ""), "hello\n");
+    assert_runs_a_pod(&machine);
 
     group.change(json!({ "count": 2 }));
     group.until("PoolExhausted", "baremetal");

@@ -11,7 +11,9 @@ mod group;
 mod host;
 mod installation;
 mod ironic;
+mod keystone;
 mod lifecycle;
+mod metal3;
 mod replacing;
 
 mod prelude {
