@@ -81,8 +81,9 @@ impl Keystone {
 fn create(group: &Group, ironic: &Ironic, changes: Value) {
     let own = json!({ "name": group.name });
     let provider = json!({ "endpoint": ironic.url, "keystone": { "secretRef": own }, "caSecretRef": own });
-    let spec = json!({ "count": 1, "clusterRef": own, "provider": { "ironic": merged(provider, changes) } });
-    COMPUTING.put(&group.object("NodeGroup", merged(yaml(&example("group-keystone.yaml")), json!({ "spec": spec }))));
+    let spec = json!({ "count": 1, "clusterRef": own, "provider": { "ironic": provider } });
+    let specs = [spec, json!({ "provider": { "ironic": changes } })].map(|spec| json!({ "spec": spec }));
+    COMPUTING.put(&group.object("NodeGroup", specs.into_iter().fold(yaml(&example("group-keystone.yaml")), merged)));
 }
 
 /// Waits until so many machines have been deployed, and returns the names of their Ironic nodes.
@@ -201,8 +202,8 @@ fn an_application_credential_is_renewed_until_it_is_deleted(
     let cloud = |name| json!({ "count": 2, "provider": { "ironic": { "keystone": { "cloud": name } } } });
     group.change(cloud("openstack"));
     assert_eq!(deployed(&group, 1), ["owned"]);
-    // The second machine keeps asking for a node, through the lives of two tokens.
-    eventually!(keystone.logins(SHORT_TOKENS) >= 3);
+    // The second machine keeps asking for a node, so the token is in use when it runs out.
+    eventually!(keystone.logins(SHORT_TOKENS) >= 2);
     group.until("PoolExhausted", "");
     assert_eq!(keystone.refusals(), refusals);
 

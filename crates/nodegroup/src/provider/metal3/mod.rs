@@ -118,6 +118,10 @@ impl<'a> Metal3Provider<'a> {
         });
         let secrets = self.secrets.objects_beside::<Secret>().because("a BareMetalHost is about to boot from it");
         let secret = json!({ "metadata": metadata, "data": data });
+        let stored = secrets.get(&secret_name(machine)).await.map_err(api_error)?;
+        if stored.is_some_and(|stored| stored.data["data"] == secret["data"]) {
+            return Ok(());
+        }
         secrets.apply(&secret_name(machine), &secret).await.map(drop).map_err(api_error)
     }
 

@@ -175,6 +175,17 @@ async fn a_claim_whose_answer_was_lost_is_found_and_not_repeated() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_claim_that_is_tried_again_writes_its_secret_only_if_that_has_changed() {
+    let site = Site::new(json!({}));
+    let machine = site.choose("m", None).await;
+    site.api.inject("patch", HOSTS, Fault::Refuse(500));
+    for (user_data, writes) in [("#!/bin/sh", 1), ("#!/bin/sh", 1), ("#!/bin/bash", 2)] {
+        assert!(site.provider().start(&machine, user_data, None).await.is_err());
+        assert_eq!(site.api.calls(WRITES, "secrets").len(), writes);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_claim_that_cluster_api_overwrites_is_given_up_and_only_ours_is_removed() {
     let image = json!({ "url": "https://a.example/theirs", "checksum": "cd", "checksumType": "md5" });
     let secret = json!({ "namespace": "metal", "name": "theirs" });

@@ -75,7 +75,7 @@ impl Settings {
             serde_saphyr::from_str_with_options(text, yaml::options(text, MAX_CONFIG_NODES)).map_err(|error| {
                 invalid(match YamlError::from(&error) {
                     YamlError::Syntax { line } => format!(
-                        "is not a valid clouds.yaml at line {line}: check the indentation, and quote special characters"
+                        "is not a valid clouds.yaml at line {line}: indent with spaces, and quote special characters"
                     ),
                     other => other.to_string(),
                 })
@@ -228,6 +228,7 @@ mod tests {
             ("clouds.yaml", FILE.replace("secret", "hunter2: a"), None, "at line 5"),
             ("clouds.yaml", format!("{FILE}      password: hunter2"), None, "at line 6"),
             ("clouds.yaml", "export OS_PASSWORD=hunter2".to_owned(), None, "at line 1"),
+            ("clouds.yaml", FILE.replace("      ", "\t"), None, "at line 4: indent with spaces"),
             ("clouds.yaml", "\n".to_owned(), None, "is empty"),
             ("my-clouds.yaml", FILE.to_owned(), Some("lab"), r#"has no key "clouds.yaml", only ["my-clouds.yaml"]"#),
         ] {
