@@ -193,7 +193,9 @@ fn an_application_credential_is_renewed_until_it_is_deleted(
     let (id, secret) = (created["id"].text(), created["secret"].text());
     let clouds = example("clouds.yaml").replace("\"ID\"", id).replace("SECRET", secret);
     let clouds = clouds.replace("https://keystone.example:5000", &keystone.url(SHORT_TOKENS));
-    let admin = json!({ "auth_url": keystone.url(HOUR_TOKENS), "username": "lab", "password": "lab:password", "system_scope": "all" });
+    let admin = json!({
+        "auth_url": keystone.url(HOUR_TOKENS), "username": "lab", "password": "lab:password", "system_scope": "all",
+    });
     let clouds = format!("\u{feff}{clouds}  admin:\n    auth: {admin}\n").replace('\n', "\r\n");
 
     let (group, refusals) = (keystone.group("by-application", json!({ "clouds.yaml": clouds })), keystone.refusals());

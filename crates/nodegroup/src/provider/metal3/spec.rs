@@ -84,7 +84,10 @@ mod tests {
 
     #[test]
     fn a_selector_keeps_its_meaning() {
-        let one = |operator: &str, values: &[&str]| json!({ "matchExpressions": [{ "key": "a.example/b", "operator": operator, "values": values }] });
+        let one = |operator: &str, values: &[&str]| {
+            let requirement = json!({ "key": "a.example/b", "operator": operator, "values": values });
+            json!({ "matchExpressions": [requirement] })
+        };
         for (written, expected) in [
             (json!({}), Some("")),
             (json!({ "matchLabels": { "a": " 1 ", "b": "" } }), Some("a=1,b=")),

@@ -98,8 +98,9 @@ fn annotated(key: &str) -> Value {
 }
 
 fn failing(state: &str, type_: &str, count: u8) -> Value {
-    let status = json!({ "provisioning": { "state": state }, "errorType": type_, "errorMessage": "no disk", "errorCount": count });
-    json!({ "status": status })
+    json!({ "status": {
+        "provisioning": { "state": state }, "errorType": type_, "errorMessage": "no disk", "errorCount": count,
+    }})
 }
 
 fn network(address: &str) -> Value {

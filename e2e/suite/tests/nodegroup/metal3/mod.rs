@@ -127,8 +127,8 @@ fn two_groups_and_cluster_api_never_keep_the_same_host() {
     let next = groups[0].machine(|next| next.uid() != machine.uid() && next.phase() == "Provisioning");
     assert_ne!(next["status"]["host"], machine["status"]["host"]);
     groups.iter().for_each(|group| group.remove(&[]));
-    assert_eq!(COMPUTING.get(HOSTS, &key)["spec"], overwrite);
-    free.retain(|host| host.key() != key);
+    let taken = free.iter_mut().find(|host| host.key() == key).unwrap();
+    taken["spec"] = merged(taken["spec"].take(), overwrite);
     assert_given_back(&groups[0], &free);
 }
 
@@ -164,7 +164,10 @@ fn the_api_server_reads_a_selector_as_it_was_meant() {
     for (name, cores, rack) in [("choosy-a", "8", "1"), ("choosy-b", "64", "2"), ("choosy-c", "64", "3")] {
         operator.enroll(name, json!({ "metadata": { "labels": { "cores": cores, "rack": rack } } }));
     }
-    let select = |expressions: Value| json!({ "count": 2, "provider": { "metal3": { "hostSelector": { "matchExpressions": expressions } } } });
+    let select = |expressions: Value| {
+        let selector = json!({ "matchExpressions": expressions });
+        json!({ "count": 2, "provider": { "metal3": { "hostSelector": selector } } })
+    };
     create(&group, "choosy", select(json!([{ "key": "a/b/c", "operator": "Exists" }])));
     group.until("InvalidSpec", "provider.metal3.hostSelector");
     group.change(select(json!([

@@ -110,10 +110,10 @@ fn next_status(host: &Value, boots: &Mutex<Vec<Boot>>) -> Option<Value> {
         Some(changes)
     };
     let error = |message: &str| {
-        let count = count("errorCount") + 1;
-        Some(
-            json!({ "operationalStatus": "error", "errorType": "provisioning error", "errorMessage": message, "errorCount": count }),
-        )
+        Some(json!({
+            "operationalStatus": "error", "errorType": "provisioning error", "errorMessage": message,
+            "errorCount": count("errorCount") + 1,
+        }))
     };
     let no_error = json!({ "operationalStatus": "OK", "errorType": null, "errorMessage": "" });
     let has_error = !status["errorType"].is_null();
@@ -122,8 +122,10 @@ fn next_status(host: &Value, boots: &Mutex<Vec<Boot>>) -> Option<Value> {
     let is_cancelled = !is_wanted || !deployed.is_null() && *deployed != spec["image"]["url"];
     match state(host) {
         "" => {
-            let mut first = json!({ "errorCount": 0, "provisioningFailCount": 0, "poweredOn": false, "provisioning": { "ID": "" } });
-            (first["operationalStatus"], first["errorMessage"]) = ("OK".into(), "".into());
+            let first = json!({
+                "operationalStatus": "OK", "errorMessage": "", "errorCount": 0, "provisioningFailCount": 0,
+                "poweredOn": false, "provisioning": { "ID": "" },
+            });
             to("registering", first)
         }
         "registering" => to("inspecting", json!({})),
