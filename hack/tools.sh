@@ -19,11 +19,13 @@ source "$KUBEOCEAN_ROOT/hack/lib/python.sh"
 KUBERNETES_VERSION=${KUBERNETES_VERSION:-1.34.3}
 COREDNS_VERSION=1.8.4
 ETCD_VERSION=3.4.16
+GUNICORN_VERSION=27.0.1
 HELM_VERSION=4.2.0
 HELM3_VERSION=3.19.0
 IRONIC_VERSION=39.0.0
 JAVA_VERSION=17.0.15
 JQ_VERSION=1.8.1
+KEYSTONE_VERSION=30.0.0
 KUBE_ROUTER_VERSION=2.1.0
 METRICS_SERVER_VERSION=0.8.1
 # Not Debian's build, which cannot discover targets through Kubernetes.
@@ -115,6 +117,11 @@ use_ironic() {
     { have sqlite3 || use_debian sqlite3 sqlite3; }
 }
 
+use_keystone() {
+  need_programs python3 curl && use_tool "keystone-$KEYSTONE_VERSION" \
+    unpack_pypi_served "$GUNICORN_VERSION" keystone "$KEYSTONE_VERSION" keystone-manage
+}
+
 use_metrics_server() {
   local name=metrics-server-$METRICS_SERVER_VERSION
   [[ -e $TOOLS/$name/complete ]] || need_programs go || return
@@ -156,10 +163,11 @@ need_tools() {
       spark) use_spark ;;
       hosts) use_host_tools ;;
       ironic) use_ironic ;;
+      keystone) use_keystone ;;
       validators) use_validators ;;
       *)
         complain "unknown group of tools '$group':" \
-          "use lint, control-plane, nodes, monitoring, busy, metrics-server, policies, spark, hosts, ironic or validators" && false
+          "use lint, control-plane, nodes, monitoring, busy, metrics-server, policies, spark, hosts, ironic, keystone or validators" && false
         ;;
     esac || return
   done

@@ -9,6 +9,10 @@ controller:
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, patch]}
   secrets:
     - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  # Only in `metal3.namespaces`. A host reads its user data from a Secret beside it.
+  metal3:
+    - {apiGroups: [metal3.io], resources: [baremetalhosts], verbs: [get, list, patch]}
+    - {apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}
 
 # The controller's, in a cluster that machines join.
 worker:

@@ -14,7 +14,7 @@ usage: e2e/lab/machines.sh COMMAND
   boot N                    start the bare host NET.0.N, with sshd and containerd; after "kill", with its old disk
   kill N                    end all its processes at once
   exec N COMMAND...         run COMMAND on it
-  ironic N secure|open|old  start Ironic on NET.0.N
+  ironic N KIND             start Ironic on NET.0.N; KIND is secure, open, old or keystone
 
 N is 41 to 99. A host's files and public keys are in worker/hostN in the lab's folder.
 TEXT
@@ -99,7 +99,7 @@ YAML
 
 case ${1:-}:$#:${3:-} in
   -h:1: | --help:1:) usage && exit ;;
-  prepare:1: | boot:2: | kill:2: | exec:*:?* | ironic:3:secure | ironic:3:open | ironic:3:old) ;;
+  prepare:1: | boot:2: | kill:2: | exec:*:?* | ironic:3:secure | ironic:3:open | ironic:3:old | ironic:3:keystone) ;;
   *) usage >&2 && exit 2 ;;
 esac
 read_settings

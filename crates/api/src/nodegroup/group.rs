@@ -120,14 +120,14 @@ pub struct Template {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 50))]
     pub taints: Vec<Taint>,
-    /// The disk image. Ironic needs it, and SSH hosts take none.
+    /// The disk image. Ironic and metal3 need it, and SSH hosts take none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<Image>,
     /// The Secret whose key `userData` runs before the join: an Ignition config, a cloud-config or a script.
     /// SSH hosts take only a script.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_data_secret_ref: Option<LocalRef>,
-    /// The Secret whose key `networkData` is the config drive's `network_data.json`, for Ironic nodes without their own.
+    /// The Secret whose key `networkData` is the config drive's `network_data.json`, for hosts without their own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network_data_secret_ref: Option<LocalRef>,
     /// Any text or whole number. Change it to replace the machines, say after editing a Secret.
