@@ -65,6 +65,11 @@ pub struct BindingSpec {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub disable_node_default_taint: bool,
 
+    /// Lets a namespace opt in to the vnodes with the label `kubeocean.io/use-vnodes: "true"`. Its pods that fit no
+    /// other node are then given a toleration for them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub namespace_opt_in: bool,
+
     /// Labels for every vnode. They replace the worker node's labels of the same keys.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "node_labels")]
@@ -202,6 +207,11 @@ impl BindingSpec {
 
     pub fn is_isolated(&self) -> bool {
         self.network == Some(Network::Isolated)
+    }
+
+    /// Whether namespaces can opt in, and there is a taint for their pods to tolerate.
+    pub fn grants_tolerations(&self) -> bool {
+        self.namespace_opt_in && !self.disable_node_default_taint
     }
 
     pub fn priority_class(&self) -> &str {

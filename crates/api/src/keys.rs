@@ -31,6 +31,8 @@ pub mod label {
     pub const ALIAS_PREFIX: &str = "kubeocean.io/label-";
     /// On the ConfigMap that holds the variables of one namespace's Services.
     pub const SERVICE_VARIABLES: &str = "kubeocean.io/service-variables";
+    /// On a namespace, `"true"` opts in to the vnodes of each binding that has `namespaceOptIn`.
+    pub const USE_VNODES: &str = "kubeocean.io/use-vnodes";
     pub const COMPONENT: &str = "app.kubernetes.io/component";
     pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
     pub const BETA_INSTANCE_TYPE: &str = "beta.kubernetes.io/instance-type";
@@ -70,6 +72,8 @@ pub mod annotation {
     pub const PHYSICAL_POD_UID: &str = "kubeocean.io/physical-pod-uid";
     pub const RECLAIM_AT: &str = "kubeocean.io/reclaim-at";
     pub const RUNNING_DAEMONSET: &str = "kubeocean.io/running-daemonset";
+    /// On a pod that was given a toleration because its namespace had opted in.
+    pub const OPTED_IN: &str = "kubeocean.io/opted-in";
 
     // On physical pods and their token Secrets.
     pub const VIRTUAL_POD_NAMESPACE: &str = "kubeocean.io/virtual-pod-namespace";

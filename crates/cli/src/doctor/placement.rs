@@ -19,12 +19,15 @@ pub fn affinity(spec: &PodSpec) -> impl Fn(&Node) -> bool {
 }
 
 pub fn tolerates(spec: &PodSpec, node: &Node) -> bool {
-    let covers = |toleration: &Toleration, taint: &Taint| {
+    taints(node).filter(|taint| taint.effect != "PreferNoSchedule").all(|taint| tolerates_taint(spec, taint))
+}
+
+pub fn tolerates_taint(spec: &PodSpec, taint: &Taint) -> bool {
+    let covers = |toleration: &Toleration| {
         let is = |field: &Option<String>, wanted: &str| field.as_deref().unwrap_or_default() == wanted;
         (is(&toleration.effect, "") || is(&toleration.effect, &taint.effect))
             && (is(&toleration.key, "") || is(&toleration.key, &taint.key))
             && (is(&toleration.operator, "Exists") || is(&toleration.value, taint.value.as_deref().unwrap_or_default()))
     };
-    let mut repelling = taints(node).filter(|taint| taint.effect != "PreferNoSchedule");
-    repelling.all(|taint| spec.tolerations.iter().flatten().any(|toleration| covers(toleration, taint)))
+    spec.tolerations.iter().flatten().any(covers)
 }

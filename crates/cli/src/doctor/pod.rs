@@ -1,10 +1,11 @@
 //! Why a pod waits or has failed, going by its status and its vnode.
 
-use k8s_openapi::api::core::v1::{Node, Pod, PodCondition, Toleration};
-use kubeocean_api::keys::taint;
+use k8s_openapi::api::core::v1::{Node, Pod, PodCondition};
+use kubeocean_api::keys::{label, taint};
+use kubeocean_translate::node::opt_in;
 
-use super::{Finding, Level};
-use crate::vnode::{self, VnodeState, has_taint};
+use super::{Finding, Level, placement::tolerates_taint};
+use crate::vnode::{self, VnodeState};
 
 pub fn node_name(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
@@ -78,18 +79,21 @@ fn reported_cause(pod: &Pod) -> Option<&str> {
 }
 
 fn why_unscheduled(pod: &Pod, vnodes: &[Node]) -> String {
-    let tolerates_vnodes = |toleration: &Toleration| {
-        let has_effect = ["", "NoSchedule"].contains(&toleration.effect.as_deref().unwrap_or_default());
-        has_effect && ["", taint::VNODE].contains(&toleration.key.as_deref().unwrap_or_default())
-    };
-    let mut tolerations = pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten());
     let open: Vec<_> = vnodes.iter().filter(|vnode| VnodeState::of(vnode) == VnodeState::Open).collect();
+    let defaults = open.iter().filter_map(|vnode| vnode::taints(vnode).find(|found| found.key == taint::VNODE));
+    let repelling: Vec<_> =
+        defaults.filter(|found| !pod.spec.iter().any(|spec| tolerates_taint(spec, found))).collect();
     let hint = if vnodes.is_empty() {
         "No node is lent. ".to_owned()
     } else if open.is_empty() {
         "No vnode is open: `kubeocean status` shows why, and when one will be. ".to_owned()
-    } else if open.iter().all(|vnode| has_taint(vnode, taint::VNODE)) && !tolerations.any(tolerates_vnodes) {
-        format!("To use a vnode it needs the toleration {{key: {}, operator: Exists}}. ", taint::VNODE)
+    } else if repelling.len() == open.len() {
+        let mut values = repelling.iter().filter_map(|found| found.value.as_ref());
+        let or_label = match values.any(|value| value.starts_with(opt_in::VALUE_PREFIX)) {
+            true => format!(", or the label {}=true on a namespace that the binding selects", label::USE_VNODES),
+            false => String::new(),
+        };
+        format!("To use a vnode it needs the toleration {{key: {}, operator: Exists}}{or_label}. ", taint::VNODE)
     } else {
         String::new()
     };
@@ -128,6 +132,20 @@ mod tests {
         ] {
             let found = explain(&yaml(&format!("{{{pod}}}")), &[vnode(&[taint])]);
             assert!(found.0 == level && found.1.contains(expected), "{pod}: {found:?}");
+        }
+    }
+
+    #[test]
+    fn names_the_label_where_a_namespace_can_opt_in() {
+        let spec = yaml("taints: [{key: kubeocean.io/vnode, value: opt-in-cls, effect: NoSchedule}]");
+        let vnodes = [Node { spec, ..vnode(&[]) }];
+        for (toleration, expected) in [
+            ("", "Exists}, or the label kubeocean.io/use-vnodes=true"),
+            ("{key: kubeocean.io/vnode}", "needs the toleration"),
+            ("{key: kubeocean.io/vnode, value: opt-in-cls}", "no node. The scheduler says"),
+        ] {
+            let found = explain(&yaml(&format!("spec: {{containers: [], tolerations: [{toleration}]}}")), &vnodes);
+            assert!(found.1.contains(expected), "{toleration}: {found:?}");
         }
     }
 }

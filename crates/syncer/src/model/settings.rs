@@ -2,6 +2,7 @@
 
 use kubeocean_api::binding::BindingSpec;
 use kubeocean_leasing::{Invalid, selector::Selector};
+use kubeocean_translate::{Labels, node::opt_in, pod::lifecycle};
 
 /// What stays the same while the syncer runs.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,6 +39,58 @@ impl Settings {
             abandons_worker: false,
             identity,
             spec,
+        }
+    }
+
+    pub fn selects_namespace(&self, name: &str, labels: &Labels) -> bool {
+        self.namespace_selector.as_ref().is_ok_and(|selector| selector.matches(name, labels))
+    }
+
+    /// Whether the pods of this namespace, other than DaemonSets', may run on the vnodes although their authors did not
+    /// tolerate the taint `kubeocean.io/vnode`.
+    pub fn needs_no_toleration(&self, namespace: &str, labels: &Labels) -> bool {
+        let has_opted_in = self.spec.namespace_opt_in && opt_in::is_labelled(labels);
+        (has_opted_in || self.spec.disable_node_default_taint)
+            && self.selects_namespace(namespace, labels)
+            && lifecycle::system_namespaces(&self.identity.own_namespace).all(|system| system != namespace)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kubeocean_api::keys::label;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_toleration_is_waived_only_where_the_binding_and_the_namespace_agree() {
+        let on = json!({ "namespaceOptIn": true });
+        let selecting =
+            |team: &str| json!({ "namespaceOptIn": true, "namespaceSelector": { "matchLabels": { "team": team } } });
+        let unreadable = json!({ "matchExpressions": [{ "key": "team", "operator": "Is" }] });
+        for (mut spec, namespace, value, expected) in [
+            (json!({}), "ml", Some("true"), false),
+            (on.clone(), "ml", Some("true"), true),
+            (on.clone(), "ml", Some("True"), true),
+            (on.clone(), "ml", Some("false"), false),
+            (on.clone(), "ml", Some(""), false),
+            (on.clone(), "ml", None, false),
+            (on.clone(), "kube-system", Some("true"), false),
+            (on, "home", Some("true"), false),
+            (selecting("ml"), "ml", Some("true"), true),
+            (selecting("web"), "ml", Some("true"), false),
+            (json!({ "namespaceOptIn": true, "namespaceSelector": unreadable }), "ml", Some("true"), false),
+            (json!({ "disableNodeDefaultTaint": true }), "ml", None, true),
+            (json!({ "disableNodeDefaultTaint": true }), "kube-system", None, false),
+        ] {
+            let case = format!("{spec} {namespace} {value:?}");
+            (spec["clusterID"], spec["secretRef"]) = (json!("cls"), json!({ "name": "s", "namespace": "n" }));
+            let identity = Identity { own_namespace: "home".to_owned(), ..Identity::default() };
+            let settings = Settings::new(identity, serde_json::from_value(spec).unwrap());
+            let labels = [("team", "ml")].into_iter().chain(value.map(|value| (label::USE_VNODES, value)));
+            let labels = labels.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+            assert_eq!(settings.needs_no_toleration(namespace, &labels), expected, "{case}");
         }
     }
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use kube::Client;
 use kubeocean_api::keys::finalizer;
-use kubeocean_runtime::{Binding, Cache, Signal};
+use kubeocean_runtime::{Binding, Cache, Signal, together};
 
+use super::opt_in::OptInCandidates;
 use crate::model::settings::{Identity, Settings};
 
 pub type SettingsStore = Signal<Arc<Settings>>;
@@ -16,6 +17,7 @@ pub struct BindingStore {
     pub settings: Arc<SettingsStore>,
     /// Whether the policies' statuses say that the binding is gone, which is one of the last steps of an unbinding.
     pub are_policies_released: Signal<bool>,
+    pub opt_in: OptInCandidates,
 }
 
 impl BindingStore {
@@ -29,7 +31,12 @@ impl BindingStore {
                 None => Settings { is_unbinding: true, ..(*previous).clone() },
             }));
         });
-        Self { cache, settings, are_policies_released: Signal::default() }
+        let opt_in = OptInCandidates::new(client, &binding.0.spec.cluster_id, &cache);
+        Self { cache, settings, are_policies_released: Signal::default(), opt_in }
+    }
+
+    pub async fn watch(&self) {
+        together!(self.cache.watch(), self.opt_in.watch()).await;
     }
 }
 

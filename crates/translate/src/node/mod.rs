@@ -3,6 +3,7 @@
 pub mod guard;
 pub mod host_ports;
 mod labels;
+pub mod opt_in;
 mod status;
 mod taints;
 mod vnode;

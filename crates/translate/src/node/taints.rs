@@ -2,15 +2,18 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{api::core::v1::Taint, apimachinery::pkg::apis::meta::v1::Time};
-use kubeocean_api::{binding::NodeTaint, keys::taint};
+use kubeocean_api::{
+    binding::{BindingSpec, NodeTaint},
+    keys::taint,
+};
 use kubeocean_leasing::state::LendingState;
 
-use super::{Lending, WorkerNode};
+use super::{Lending, WorkerNode, opt_in};
 
 /// How long a vnode repels new pods after the worker could not place one.
 pub const PLACEMENT_BACKOFF: SignedDuration = SignedDuration::from_secs(60);
 
-const NO_SCHEDULE: &str = "NoSchedule";
+pub(super) const NO_SCHEDULE: &str = "NoSchedule";
 const OURS: [&str; 6] = [
     taint::VNODE,
     taint::RECLAIM_NOTICE,
@@ -79,7 +82,7 @@ pub(super) fn mirrored(node: &WorkerNode) -> Vec<Taint> {
     node.taints.iter().filter(passes).cloned().chain(cordon).collect()
 }
 
-pub(super) fn ours(lending: &Lending) -> Vec<Taint> {
+pub(super) fn ours(binding: &BindingSpec, lending: &Lending) -> Vec<Taint> {
     let closing = match lending.standing {
         LendingState::Open => None,
         LendingState::Ending => Some(plain(taint::RECLAIM_NOTICE)),
@@ -90,7 +93,8 @@ pub(super) fn ours(lending: &Lending) -> Vec<Taint> {
         LendingState::Withdrawn { since, .. } => Some(dated(taint::DELETING, NO_SCHEDULE, since)),
     };
     let backoff = lending.placement_failed.map(|since| dated(taint::PLACEMENT_FAILED, NO_SCHEDULE, since));
-    [lending.default_taint.then(|| plain(taint::VNODE)), closing, backoff].into_iter().flatten().collect()
+    let default = lending.default_taint.then(|| Taint { value: opt_in::taint_value(binding), ..plain(taint::VNODE) });
+    [default, closing, backoff].into_iter().flatten().collect()
 }
 
 pub(super) fn declared(taint: &NodeTaint) -> Taint {

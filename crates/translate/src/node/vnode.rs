@@ -287,7 +287,7 @@ impl Vnode {
         next.labels.extend(binding.node_labels.clone());
         next.record.declared_labels = binding.node_labels.keys().cloned().collect();
         if let Some(lending) = mirror.lending {
-            next.lend(lending, mirror.now);
+            next.lend(binding, lending, mirror.now);
         }
         if mirror.worker_is_down {
             next.reported.lose_contact(mirror.now);
@@ -333,8 +333,8 @@ impl Vnode {
         self.reported.follow(&node.reported, &mut self.record.conditions);
     }
 
-    fn lend(&mut self, lending: &Lending, now: Timestamp) {
-        self.replace_taints(taints::is_ours, taints::ours(lending));
+    fn lend(&mut self, binding: &BindingSpec, lending: &Lending, now: Timestamp) {
+        self.replace_taints(taints::is_ours, taints::ours(binding, lending));
         if let Some(lease) = lending.lease {
             (self.capacity, self.allocatable) = (lease.clone(), lease.clone());
         }

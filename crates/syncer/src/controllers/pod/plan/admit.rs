@@ -7,6 +7,7 @@ use kubeocean_leasing::admission::{self, Fit};
 use kubeocean_translate::{
     anchor::Anchor,
     network::service::FAILED_MIRROR,
+    node::opt_in,
     pod::{
         VirtualPod, lifecycle,
         physical::{Placement, Translated},
@@ -126,6 +127,12 @@ fn admit<'a>(
         plan.wait = Some(WaitReason::Caches);
         return Err(AdmissionOutcome::Pause);
     }
+    // A toleration cannot be taken back. The pod's successor gets none, so failing this one starts no loop.
+    if opt_in::relies_on_grant(pod) && !settings.needs_no_toleration(&pod.id.namespace, &room.namespace_labels) {
+        let binding = &settings.identity.binding_name;
+        let message = format!("The namespace no longer opts in to the vnodes of the ClusterBinding {binding}");
+        return Err(AdmissionOutcome::Rejected { reason: "NamespaceNotOptedIn".to_owned(), message });
+    }
     if let Some(why) = decision.why_closed() {
         plan.wait = Some(WaitReason::Node(node.clone()));
         return Err(wait("VnodeClosed", format!("Waiting for the vnode to open: {why}")));
@@ -133,8 +140,7 @@ fn admit<'a>(
     let (Some(anchor), Some(terms), Some(share)) = (&lending.anchor, decision.terms(), lending.share(&decision)) else {
         return Err(AdmissionOutcome::Pause);
     };
-    let selector = settings.namespace_selector.as_ref();
-    if !selector.is_ok_and(|selector| selector.matches(&pod.id.namespace, &room.namespace_labels)) {
+    if !settings.selects_namespace(&pod.id.namespace, &room.namespace_labels) {
         let binding = &settings.identity.binding_name;
         let message = format!("The namespace does not match spec.namespaceSelector of the ClusterBinding {binding}");
         return Err(wait("NamespaceNotSelected", message));
