@@ -1,0 +1,44 @@
+# For the computing cluster: a queue that admits a Job when open vnodes have room for all its pods.
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: Topology
+metadata:
+  name: vnodes
+spec:
+  # With this level, Kueue reads each vnode's room and taints.
+  levels:
+    - nodeLabel: kubernetes.io/hostname
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ResourceFlavor
+metadata:
+  name: leased
+spec:
+  topologyName: vnodes
+  # Kueue adds these two to the pods that it admits.
+  nodeLabels:
+    node.kubernetes.io/instance-type: vnode
+  tolerations:
+    - {key: kubeocean.io/vnode, operator: Exists, effect: NoSchedule}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata:
+  name: leased
+spec:
+  namespaceSelector: {}
+  resourceGroups:
+    # List every resource that your Jobs request. The leases are the limit, so these quotas are out of reach.
+    - coveredResources: [cpu, memory]
+      flavors:
+        - name: leased
+          resources:
+            - {name: cpu, nominalQuota: 1M}
+            - {name: memory, nominalQuota: 1Pi}
+---
+# One for each namespace that submits Jobs.
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata:
+  name: leased
+spec:
+  clusterQueue: leased
