@@ -1,4 +1,4 @@
-# For the computing cluster. The queue adds the toleration and the node selector.
+# For the computing cluster. The queue adds a node selector for vnodes.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -16,6 +16,8 @@ spec:
           - type: TerminatedByKueue
   template:
     spec:
+      tolerations:
+        - {key: kubeocean.io/vnode, operator: Exists}
       restartPolicy: Never
       containers:
         - name: hello

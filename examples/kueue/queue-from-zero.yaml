@@ -8,7 +8,7 @@ spec:
   nodeLabels:
     node.kubernetes.io/instance-type: vnode
   tolerations:
-    - {key: kubeocean.io/vnode, operator: Exists, effect: NoSchedule}
+    - {key: kubeocean.io/vnode, operator: Exists}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue

@@ -14,11 +14,9 @@ metadata:
   name: leased
 spec:
   topologyName: vnodes
-  # Kueue adds these two to the pods that it admits.
+  # The toleration for vnodes belongs in each Job. With it only here, Kueue 0.17.0 takes open vnodes for failed ones.
   nodeLabels:
     node.kubernetes.io/instance-type: vnode
-  tolerations:
-    - {key: kubeocean.io/vnode, operator: Exists, effect: NoSchedule}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue

@@ -17,20 +17,30 @@ impl Queue {
         // Kueue's webhooks refuse everything until it has made its certificate.
         let apply = || team.kubectl(&format!("apply -f examples/kueue/{file}")).attempt();
         _ = wait::until("Kueue to take the example", apply, Result::is_ok);
-        team.until("localqueues", name, |queue| queue.is("Active"));
+        // Kueue's visibility API has a resource of the same plural.
+        team.kubectl(&format!("wait localqueues.kueue.x-k8s.io/{name} --for condition=Active --timeout 3m")).succeeds();
         Self { team, name }
     }
 
-    /// The example's Job, with pods that run until they are told to finish. Any failure that counts ends it.
-    fn submit(&self, name: &str, pods: usize, cpu: &str) {
-        let script = "trap 'exit 143' TERM; until [ -e /dev/shm/done ]; do sleep 1; done";
-        let pod =
-            merged(requesting(json!({ "cpu": cpu })), json!({ "containers": [{ "command": ["sh", "-c", script] }] }));
+    /// The example's Job, with changes to its spec. Any failure that counts ends it.
+    fn submit_with(&self, name: &str, spec: Value) {
+        let labels = json!({ "kueue.x-k8s.io/queue-name": self.name });
         let changes = json!({
-            "metadata": { "namespace": self.team.name, "name": name, "labels": { "kueue.x-k8s.io/queue-name": self.name } },
-            "spec": { "parallelism": pods, "completions": pods, "backoffLimit": 0, "template": { "spec": pod } },
+            "metadata": { "namespace": self.team.name, "name": name, "labels": labels },
+            "spec": merged(json!({ "backoffLimit": 0 }), spec),
         });
         COMPUTING.create(&merged(yaml(&lab::read("examples/kueue/job.yaml")), changes));
+    }
+
+    /// The same, with pods that run until they are told to finish.
+    fn submit(&self, name: &str, pods: usize, cpu: &str) {
+        let command = ["sh", "-c", "trap 'exit 143' TERM; until [ -e /dev/shm/done ]; do sleep 1; done"];
+        let pod = merged(requesting(json!({ "cpu": cpu })), json!({ "containers": [{ "command": command }] }));
+        self.submit_with(name, json!({ "parallelism": pods, "completions": pods, "template": { "spec": pod } }));
+    }
+
+    fn finish_pod(&self, pod: &Value) {
+        self.team.exec(pod.name(), ": >/dev/shm/done");
     }
 
     fn workload(&self, job: &str) -> Value {
@@ -64,7 +74,7 @@ impl Queue {
 
     #[track_caller]
     fn finish(&self, job: &str, count: usize) {
-        self.until_running(job, count).iter().for_each(|pod| _ = self.team.exec(pod.name(), ": >/dev/shm/done"));
+        self.until_running(job, count).iter().for_each(|pod| self.finish_pod(pod));
         let ended = self.team.until("jobs", job, |job| job.is("Complete") || job.is("Failed"));
         assert!(ended.is("Complete"), "{ended}");
     }
@@ -108,6 +118,11 @@ fn a_job_waits_for_the_window_and_runs_when_it_opens() {
     FIRST.set_policy(json!({ "timeWindows": [calendar::hour_from(opening)] }));
     queue.team.until("jobs", "queued", |job| job.is("Complete"));
     calendar::assert_on_time(queue.workload("queued").condition("Admitted")["lastTransitionTime"].time(), opening);
+
+    let six_hours = "template: {spec: {affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
+        {nodeSelectorTerms: [{matchExpressions: [{key: kubeocean.io/lease-hours-left, operator: Gt, values: ['5']}]}]}}}}}";
+    queue.submit_with("long", yaml(&six_hours.replace('\n', "")));
+    queue.until_held("long", "affinity");
 
     // A finished Job keeps its log through the end of the window.
     close_window(json!({}));
@@ -158,16 +173,50 @@ fn reclaimed_jobs_are_requeued_and_finish_in_the_next_window() {
 }
 
 #[test]
-fn without_a_forced_reclaim_a_running_job_outlasts_the_window() {
+fn without_a_forced_reclaim_a_job_outlasts_the_window_if_it_runs_on_all_its_vnodes() {
     let queue = Queue::new("queue.yaml", "leased");
+    FIRST.set_policy(lending("500m"));
+    until_each_lends(500);
+    queue.submit("half-done", 2, "300m");
+    let halves = queue.until_running("half-done", 2);
+    queue.finish_pod(&halves[0]);
     queue.submit("running", 1, "100m");
     let pods = queue.until_running("running", 1);
+
     close_window(json!({ "forceReclaim": false }));
-    queue.submit("late", 1, "100m");
-    queue.until_held("late", CLOSED);
+    queue.until_held("half-done", CLOSED);
     assert_undisturbed(&pods[0]);
     queue.finish("running", 1);
     assert_eq!(queue.evictions("running"), [""; 0]);
+    FIRST.set_policy(json!({}));
+    queue.finish("half-done", 1);
+}
+
+/// If only the flavor has the toleration, Kueue takes a vnode for failed whenever the Job has no pod on it.
+#[test]
+fn a_job_keeps_its_admission_between_its_pods() {
+    let queue = Queue::new("queue.yaml", "leased");
+    queue.submit_with("intolerant", yaml("template: {spec: {tolerations: null}}"));
+    queue.until_held("intolerant", "kubeocean.io/vnode:NoSchedule");
+    queue.submit_with("steps", json!({ "completions": 3 }));
+    queue.team.until("jobs", "steps", |job| job.is("Complete"));
+    assert_eq!(queue.evictions("steps"), [""; 0]);
+    let pods = COMPUTING.list("pods", &queue.team.name, "job-name=steps");
+    let places: Vec<_> = pods.iter().map(|pod| (pod.phase(), &pod["spec"]["nodeName"])).collect();
+    assert_eq!(places, [("Succeeded", places[0].1); 3]);
+}
+
+#[test]
+fn a_job_moves_to_another_vnode_when_the_owner_drains_its_node() {
+    let queue = Queue::new("queue.yaml", "leased");
+    queue.submit("moving", 1, "100m");
+    let first = queue.until_running("moving", 1).remove(0);
+    let node = FIRST.physical(&first)["spec"]["nodeName"].text().to_owned();
+    WORKER.kubectl(&format!("drain {node} --force --pod-selector kubeocean.io/binding-uid")).succeeds();
+    let has_moved = |pod: &Value| pod.is("Ready") && pod["spec"]["nodeName"] != first["spec"]["nodeName"];
+    eventually!(queue.pods("moving").iter().any(has_moved));
+    queue.finish("moving", 1);
+    assert_eq!(queue.evictions("moving"), [""; 0]);
 }
 
 #[test]
