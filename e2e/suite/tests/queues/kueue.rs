@@ -174,20 +174,21 @@ fn reclaimed_jobs_are_requeued_and_finish_in_the_next_window() {
 
 #[test]
 fn without_a_forced_reclaim_a_job_outlasts_the_window_if_it_runs_on_all_its_vnodes() {
-    let queue = Queue::new("queue.yaml", "leased");
+    // Kueue 0.17.0 takes any pod of a Job's namespace on a vnode for one of the Job's own, so each Job has its own.
+    let [queue, other] = [(); 2].map(|()| Queue::new("queue.yaml", "leased"));
     FIRST.set_policy(lending("500m"));
     until_each_lends(500);
     queue.submit("half-done", 2, "300m");
     let halves = queue.until_running("half-done", 2);
     queue.finish_pod(&halves[0]);
-    queue.submit("running", 1, "100m");
-    let pods = queue.until_running("running", 1);
+    other.submit("running", 1, "100m");
+    let pods = other.until_running("running", 1);
 
     close_window(json!({ "forceReclaim": false }));
     queue.until_held("half-done", CLOSED);
     assert_undisturbed(&pods[0]);
-    queue.finish("running", 1);
-    assert_eq!(queue.evictions("running"), [""; 0]);
+    other.finish("running", 1);
+    assert_eq!(other.evictions("running"), [""; 0]);
     FIRST.set_policy(json!({}));
     queue.finish("half-done", 1);
 }
