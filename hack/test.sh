@@ -102,6 +102,11 @@ stage_sharing() {
   WORKER_KUBERNETES_VERSION=1.30.3 sharing_tests --skip is_resized
 }
 
+stage_queues() {
+  need_tools kueue
+  KUBEOCEAN_LAB_MEMORY_GIB=${KUBEOCEAN_LAB_MEMORY_GIB:-6} in_busy_lab 1 "${CARGO_TEST[@]}" --test queues -- --test-threads 1
+}
+
 stage_own-clusters() { in_busy_lab 1 e2e/suite/own-clusters-test.sh; }
 
 stage_lab() { e2e/lab/selftest.sh; }

@@ -27,6 +27,7 @@ JAVA_VERSION=17.0.15
 JQ_VERSION=1.8.1
 KEYSTONE_VERSION=30.0.0
 KUBE_ROUTER_VERSION=2.1.0
+KUEUE_VERSION=0.17.0
 METRICS_SERVER_VERSION=0.8.1
 # Not Debian's build, which cannot discover targets through Kubernetes.
 PROMETHEUS_VERSION=2.34.0
@@ -135,6 +136,12 @@ use_kube_router() {
     { have ipset || use_debian ipset ipset; }
 }
 
+use_kueue() {
+  local name=kueue-$KUEUE_VERSION
+  [[ -e $TOOLS/$name/complete ]] || need_programs go || return
+  use_tool "$name" build_go sigs.k8s.io/kueue/cmd/kueue "v$KUEUE_VERSION" charts/kueue
+}
+
 # These go into an image, so none of their programs is put on PATH.
 use_spark() {
   need_programs python3 && use_conda openjdk "$JAVA_VERSION" && use_conda python "$PYTHON_VERSION" &&
@@ -160,6 +167,7 @@ need_tools() {
       busy) use_debian haproxy haproxy ;;
       metrics-server) use_metrics_server ;;
       policies) use_kube_router ;;
+      kueue) use_kueue ;;
       spark) use_spark ;;
       hosts) use_host_tools ;;
       ironic) use_ironic ;;
@@ -167,7 +175,8 @@ need_tools() {
       validators) use_validators ;;
       *)
         complain "unknown group of tools '$group':" \
-          "use lint, control-plane, nodes, monitoring, busy, metrics-server, policies, spark, hosts, ironic, keystone or validators" && false
+          "use lint, control-plane, nodes, monitoring, busy, metrics-server, policies, kueue, spark, hosts, ironic, keystone" \
+          "or validators" && false
         ;;
     esac || return
   done

@@ -137,5 +137,5 @@ fn only_triggers_enqueues() {
     let enqueues = |module: &Module| module.methods.iter().any(|method| method.starts_with("enqueue"));
     let enqueuers: Vec<_> =
         modules().into_iter().filter(|(_, module)| enqueues(module)).map(|(name, _)| name).collect();
-    assert_eq!(enqueuers, ["crate::triggers", "crate::triggers::network"]);
+    assert_eq!(enqueuers, ["crate::triggers", "crate::triggers::network", "crate::triggers::opt_in"]);
 }

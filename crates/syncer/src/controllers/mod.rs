@@ -17,6 +17,7 @@ pub mod host_ports;
 pub mod mirror;
 pub mod network_policy;
 pub mod node;
+pub mod opt_in;
 pub mod pod;
 pub mod policy_status;
 pub mod probe;

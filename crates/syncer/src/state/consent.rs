@@ -18,14 +18,14 @@ pub fn network_terms(anchors: &Cache<StoredAnchor>) -> Arc<TermsStore> {
     terms
 }
 
-/// One thing that the anchor allows or not. It too outlasts the anchor.
+/// One thing that the anchor or the binding allows or not. It too outlasts that object.
 pub struct Consent(watch::Sender<bool>);
 
 impl Consent {
-    pub fn following(anchors: &Cache<StoredAnchor>, is_given: fn(&StoredAnchor) -> bool) -> Self {
+    pub fn following<T: PartialEq + 'static>(source: &Cache<T>, is_given: fn(&T) -> bool) -> Self {
         let consent = watch::Sender::new(false);
         let sender = consent.clone();
-        anchors.subscribe(move |_, new| _ = new.map(|new| sender.send_replace(is_given(new))));
+        source.subscribe(move |_, new| _ = new.map(|new| sender.send_replace(is_given(new))));
         Self(consent)
     }
 

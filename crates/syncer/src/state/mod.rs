@@ -13,6 +13,7 @@ pub mod mirrors;
 pub mod namespace_rules;
 pub mod network;
 pub mod network_policies;
+pub mod opt_in;
 pub mod optional;
 pub mod services;
 mod stores;

@@ -74,7 +74,7 @@ impl Stores {
     /// Keeps every cache current. Never returns.
     pub async fn watch(&self) {
         together!(
-            self.binding.cache.watch(),
+            self.binding.watch(),
             self.computing.watch(),
             self.worker.watch(),
             self.sources.watch(),

@@ -30,6 +30,7 @@ macro_rules! on {
 }
 
 mod network;
+mod opt_in;
 
 use std::{sync::Arc, time::Duration};
 
@@ -69,6 +70,7 @@ pub struct Queues {
     pub host_ports: Queue<NodeName>,
     pub guard: Queue<Singleton>,
     pub daemon_pods: Queue<PodKey>,
+    pub opt_in: Queue<PodKey>,
     pub quota: Queue<Singleton>,
     pub pods: Queue<PodKey>,
     pub evictions: Queue<PodKey>,
@@ -100,6 +102,7 @@ impl Triggers {
             host_ports: Queue::new("companions"),
             guard: Queue::new("guard"),
             daemon_pods: Queue::new("daemon-pods"),
+            opt_in: Queue::new("opt-in"),
             quota: Queue::new("quota"),
             pods: Queue::new("pods"),
             evictions: Queue::new("reclaims"),
@@ -118,6 +121,7 @@ impl Triggers {
         triggers.connect_computing();
         triggers.connect_worker();
         triggers.connect_tables();
+        triggers.connect_opt_in();
         triggers.connect_freshness();
         triggers.connect_services();
         triggers.connect_network_policies();

@@ -38,6 +38,7 @@ mod lending;
 mod logs;
 mod network;
 mod network_policies;
+mod opt_in;
 mod priorities;
 mod quotas;
 mod relists;
