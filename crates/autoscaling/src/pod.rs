@@ -1,7 +1,7 @@
 //! A pod that waits for a node.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kubeocean_leasing::{Resources, requests};
+use kubeocean_leasing::{Resources, requests, selector::Selector};
 use kubeocean_translate::{json, names};
 use serde_json::{Value, json};
 
@@ -85,7 +85,7 @@ fn avoids_its_like(metadata: &ObjectMeta, spec: &Value) -> bool {
     let labels = metadata.labels.clone().unwrap_or_default();
     required(spec, "podAntiAffinity").any(|term| {
         let selector = serde_json::from_value(term["labelSelector"].clone()).ok();
-        let selector = selector.and_then(|it| kubeocean_leasing::selector::Selector::read_namespaces(Some(&it)).ok());
+        let selector = selector.and_then(|it| Selector::read_namespaces(Some(&it)).ok());
         term["topologyKey"] == "kubernetes.io/hostname" && selector.is_some_and(|it| it.matches("", &labels))
     })
 }

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kubeocean_api::{keys::label, policy::PolicyStatus};
+use kubeocean_api::{keys::label, names::OFFERS_KEY, policy::PolicyStatus};
 use kubeocean_leasing::{Resources, policy::Policy, requests, share::Neighbour};
 use kubeocean_translate::{
     anchor::{Anchor, Release},
@@ -36,7 +36,7 @@ impl StoredAnchor {
             held_back: Arc::new(OwnersPrefixes::read(body)),
             network: Arc::new(NetworkTerms::read(body)),
             release: Arc::new(Release::read(body)),
-            has_offers: body["data"][kubeocean_api::names::OFFERS_KEY] == "true",
+            has_offers: body["data"][OFFERS_KEY] == "true",
         })
     }
 }

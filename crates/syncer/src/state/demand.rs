@@ -5,7 +5,8 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use kubeocean_api::CapacityOffer;
-use kubeocean_runtime::{Cache, Objects, together};
+use kubeocean_runtime::{Cache, Object, Objects, together};
+use kubeocean_translate::node::opt_in::UNSCHEDULABLE;
 
 use super::consent::Consent;
 use crate::model::{
@@ -32,11 +33,11 @@ impl Demand {
         let offers = Objects::of::<CapacityOffer>(worker).within(mount_namespace);
         let offers = Arc::new(Cache::new(offers, |offer| Offer::read(offer.metadata, &offer.data)));
         let identity = identity.clone();
-        let read = move |pod: kubeocean_runtime::Object| Candidate::read(pod.metadata, pod.data, &identity);
+        let read = move |pod: Object| Candidate::read(pod.metadata, pod.data, &identity);
         Self {
             candidates: Cache::new(Objects::of::<Pod>(computing), read)
                 .with_fields("spec.nodeName=")
-                .mentioning("Unschedulable"),
+                .mentioning(UNSCHEDULABLE),
             may_read_offers: Consent::following(anchors, |anchor| anchor.has_offers),
             has_offers: Consent::while_any(&offers),
             offers,

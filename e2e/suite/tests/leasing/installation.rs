@@ -181,6 +181,8 @@ fn the_worker_credential_can_do_no_more_than_the_manual_says() {
     let _turn = turns::share();
     let can = |action: &str| WORKER.syncer_can(MOUNT, action);
     assert!(can("-n kubeocean-worker create pods"));
+    assert!(can("-n kubeocean-worker patch capacityoffers --subresource status"));
+    assert!(!can("-n kubeocean-worker patch capacityoffers") && !can("-n kubeocean-worker create capacityoffers"));
     assert!(can("-n kubeocean-worker watch resourcequotas") && can("-n kubeocean-worker watch limitranges"));
     for action in [
         "-n default get secrets",

@@ -60,7 +60,7 @@ pub fn plan_answers(snapshot: &DemandSnapshot) -> DemandPlan {
     let could_start = |candidate: &&Arc<Candidate>| {
         let namespace = &candidate.pod.namespace;
         let labels = snapshot.namespaces.get(namespace).cloned().unwrap_or_default();
-        settings.namespace_selector.as_ref().is_ok_and(|selector| selector.matches(namespace, &labels))
+        settings.selects_namespace(namespace, &labels)
             && (!candidate.needs_storage || anchor.is_some_and(|anchor| anchor.allows_storage))
             && (candidate.can_be_limited || open().all(|vnode| !vnode.enforces_limits))
     };
