@@ -14,6 +14,7 @@ pub mod lab;
 pub mod local;
 pub mod metrics_server;
 pub mod namespace;
+pub mod nodegroup;
 pub mod nodes;
 pub mod object;
 pub mod prometheus;

@@ -19,7 +19,7 @@ use kubeocean_e2e::{
 };
 use parking_lot::Mutex;
 
-use crate::{installation::TEAM, prelude::*};
+use crate::prelude::*;
 
 /// One write in this many ends its caller, half of them before the server has it and half after.
 const WRITES_PER_KILL: u8 = 6;

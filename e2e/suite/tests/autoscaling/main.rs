@@ -4,29 +4,10 @@
 
 mod borrowed;
 mod crashes;
-#[path = "../nodegroup/group.rs"]
-#[allow(dead_code)]
-mod group;
-#[path = "../nodegroup/host.rs"]
-#[allow(dead_code)]
-mod host;
-#[path = "../nodegroup/installation.rs"]
-#[allow(dead_code)]
-mod installation;
 mod owned;
 
 mod prelude {
-    pub use kubeocean_e2e::{prelude::*, wait};
-
-    pub(crate) use crate::{
-        group::{Group, by_kubeadm},
-        host::Host,
-        installation::{self, OWN},
-    };
-
-    pub fn example(name: &str) -> String {
-        lab::read(&format!("examples/nodegroup/{name}"))
-    }
+    pub use kubeocean_e2e::nodegroup::prelude::*;
 
     /// Creates the example's group on these hosts, with changes to its `autoscaling`.
     pub fn autoscale(group: &Group, hosts: &[Host], autoscaling: Value) {

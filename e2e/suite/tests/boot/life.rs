@@ -5,7 +5,7 @@ use std::sync::Once;
 use base64::prelude::*;
 use kubeocean_e2e::install::{self, FIRST};
 
-use crate::{group::says, guest::Guest, ironic::Ironic, prelude::*};
+use crate::{guest::Guest, prelude::*};
 
 /// The name of the one node that each Ironic has.
 pub const NODE: &str = "rack1-a";

@@ -5,7 +5,6 @@ use std::{fs::File, io::Read};
 use crate::{
     cloud_init::{assert_applied, template},
     guest::Guest,
-    ironic::Ironic,
     life::{Life, NODE},
     prelude::*,
 };

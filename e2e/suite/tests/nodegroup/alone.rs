@@ -15,9 +15,6 @@ use kubeocean_e2e::{
 use parking_lot::Mutex;
 
 use crate::{
-    group::says,
-    installation::TEAM,
-    ironic::Ironic,
     metal3::{
         self,
         operator::{self, Operator},

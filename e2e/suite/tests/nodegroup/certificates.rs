@@ -7,7 +7,7 @@ use std::{
 
 use base64::prelude::*;
 
-use crate::{group::says, prelude::*};
+use crate::prelude::*;
 
 const REQUESTS: &str = "certificatesigningrequests";
 

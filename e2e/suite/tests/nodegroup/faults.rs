@@ -1,6 +1,6 @@
 //! What can be wrong with a group, a pool or a host, and how each is named.
 
-use crate::{group::says, prelude::*};
+use crate::prelude::*;
 
 /// A join that succeeds without a kubelet, which keeps a host claimed.
 fn idle(name: &'static str) -> Group {

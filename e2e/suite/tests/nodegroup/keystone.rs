@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{ironic::Ironic, prelude::*};
+use crate::prelude::*;
 
 const HOUR_TOKENS: u16 = 5000;
 const SHORT_TOKENS: u16 = 5001;

@@ -4,7 +4,7 @@ use std::sync::Once;
 
 use kubeocean_e2e::install::{self, FIRST};
 
-use crate::{group::says, prelude::*};
+use crate::prelude::*;
 
 /// A command that ignores SIGTERM until the file /tmp/go exists.
 const SLOW_TO_STOP: &str =

@@ -1,6 +1,6 @@
 //! Rollouts, repairs and join timeouts: which machine is replaced, and when none may be.
 
-use crate::{group::says, prelude::*};
+use crate::prelude::*;
 
 #[test]
 fn a_failing_template_halts_the_rollout_until_it_is_restored() {

@@ -5,7 +5,9 @@ pub mod operator;
 use std::collections::BTreeSet;
 
 use self::operator::{FAIL, HOSTS, LAB_HOST, Operator, state};
-use crate::{group::says, installation::TEAM, ironic::network_data, prelude::*};
+use kubeocean_e2e::nodegroup::ironic::{assert_runs_a_pod, network_data};
+
+use crate::prelude::*;
 
 /// Creates the group from the metal3 example, with one machine from that pool, and changes to its spec.
 pub fn create(group: &Group, pool: &str, changes: Value) {
@@ -75,7 +77,7 @@ fn a_claimed_host_boots_joins_and_is_given_back() {
         (&yaml(&network_data(&host.address())), "it's the base\n")
     );
     // A log can be read only if the address in the host's own network data got its serving certificate.
-    crate::ironic::assert_runs_a_pod(&machine);
+    assert_runs_a_pod(&machine);
 
     group.change(json!({ "count": 2 }));
     group.until("PoolExhausted", "1 in use");

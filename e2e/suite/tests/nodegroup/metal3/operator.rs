@@ -13,7 +13,7 @@ use std::{
 use base64::prelude::*;
 use parking_lot::Mutex;
 
-use crate::{installation::TEAM, prelude::*};
+use crate::prelude::*;
 
 pub const HOSTS: &str = "baremetalhosts";
 /// On a host: `deploy` or `clean` makes that step fail.

@@ -1,6 +1,6 @@
 //! A test's NodeGroup, with a WorkerCluster and Secrets that are named after it.
 
-use crate::{installation::TEAM, prelude::*};
+use super::prelude::*;
 
 pub const MACHINES: &str = "workermachines";
 

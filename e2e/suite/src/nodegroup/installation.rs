@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::prelude::*;
+use super::prelude::*;
 
 /// The controller's namespace.
 pub const OWN: &str = "kubeocean-nodegroup";

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use crate::prelude::*;
+use super::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Host(pub u8);
