@@ -1,6 +1,6 @@
 //! Whether a pod may go to a node, as the scheduler sees it.
 
-use k8s_openapi::api::core::v1::{Node, PodSpec};
+use k8s_openapi::api::core::v1::{Node, PodSpec, Taint};
 use kube::ResourceExt;
 use kubeocean_autoscaling::Placement;
 use serde_json::json;
@@ -14,5 +14,9 @@ pub fn affinity(spec: &PodSpec) -> impl Fn(&Node) -> bool {
 }
 
 pub fn tolerates(spec: &PodSpec, node: &Node) -> bool {
-    Placement::read(&json!({ "tolerations": spec.tolerations })).tolerates(taints(node))
+    taints(node).all(|taint| tolerates_taint(spec, taint))
+}
+
+pub fn tolerates_taint(spec: &PodSpec, taint: &Taint) -> bool {
+    Placement::read(&json!({ "tolerations": spec.tolerations })).tolerates([taint])
 }
