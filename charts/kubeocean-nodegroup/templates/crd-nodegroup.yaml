@@ -265,8 +265,8 @@ spec:
                     properties:
                       caSecretRef:
                         description: >-
-                          The Secret whose key `ca.crt` holds the CAs that may sign Ironic's certificate.
-                          Needed with `https`.
+                          The Secret whose key `ca.crt` holds the CAs that may sign Ironic's and
+                          Keystone's certificates. Needed with `https`.
                         nullable: true
                         properties:
                           name:
@@ -280,7 +280,7 @@ spec:
                       credentialSecretRef:
                         description: >-
                           The Secret whose keys `username` and `password` are sent as HTTP basic
-                          authentication. Absent means none.
+                          authentication.
                         nullable: true
                         properties:
                           name:
@@ -298,6 +298,34 @@ spec:
                         maxLength: 300
                         pattern: ^https?://[^\s@?#]+$
                         type: string
+                      keystone:
+                        description: >-
+                          How to get a token from Keystone. Without this and `credentialSecretRef`,
+                          nothing is sent.
+                        nullable: true
+                        properties:
+                          cloud:
+                            description: The cloud to use, if the `clouds.yaml` has several.
+                            maxLength: 253
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          secretRef:
+                            description: |-
+                              The Secret with an application credential or a password: either in its key `clouds.yaml`, or in keys that are
+                              named like that file's settings, such as `auth_url`.
+                            properties:
+                              name:
+                                description: The object's name.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                        required:
+                        - secretRef
+                        type: object
                       resourceClass:
                         description: The resource class of the Ironic nodes to take.
                         maxLength: 80
@@ -314,6 +342,90 @@ spec:
                     required:
                     - endpoint
                     - resourceClass
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set at most one of credentialSecretRef and keystone
+                      rule: "!has(self.credentialSecretRef) || !has(self.keystone)"
+                  metal3:
+                    description: >-
+                      BareMetalHosts in the group's own namespace, which metal3's Bare Metal Operator
+                      deploys.
+                    nullable: true
+                    properties:
+                      customDeployMethod:
+                        description: >-
+                          A deploy method of the hosts' ramdisk, such as OpenShift's `install_coreos`.
+                          With it, `template.image` is optional.
+                        maxLength: 253
+                        nullable: true
+                        pattern: ^[!-~]+$
+                        type: string
+                      hostSelector:
+                        description: >-
+                          The labels of the hosts to take, or `{}` for any. It should select none that
+                          Cluster API may take.
+                        not:
+                          allOf:
+                          - not:
+                              required:
+                              - matchLabels
+                          - not:
+                              required:
+                              - matchExpressions
+                          minProperties: 1
+                        properties:
+                          matchExpressions:
+                            description: Requirements that must all be met.
+                            items:
+                              properties:
+                                key:
+                                  description: The label or field to look at.
+                                  maxLength: 320
+                                  minLength: 1
+                                  type: string
+                                operator:
+                                  description: How the key relates to the values.
+                                  enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                  - Gt
+                                  - Lt
+                                  maxLength: 16
+                                  type: string
+                                values:
+                                  description: >-
+                                    Any number for In and NotIn, one whole number for Gt and Lt, none for Exists
+                                    and DoesNotExist.
+                                  items:
+                                    maxLength: 256
+                                    type: string
+                                  maxItems: 5000
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                              x-kubernetes-validations:
+                              - message: In and NotIn need at least one value
+                                rule: "!(self.operator in ['In', 'NotIn']) || has(self.values) && size(self.values) > 0"
+                              - message: Exists and DoesNotExist take no values
+                                rule: "!(self.operator in ['Exists', 'DoesNotExist']) || !has(self.values) || size(self.values) == 0"
+                              - message: Gt and Lt need exactly one whole number
+                                rule: "!(self.operator in ['Gt', 'Lt']) || has(self.values) && size(self.values) == 1 && self.values[0].matches('^ *[-+]?[0-9]+ *$')"
+                            maxItems: 64
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: Labels that must all be present with these values.
+                            maxProperties: 64
+                            type: object
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    required:
+                    - hostSelector
                     type: object
                   ssh:
                     description: Existing hosts, which are joined and reset over SSH.
@@ -383,10 +495,10 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of ssh and ironic
-                  rule: has(self.ssh) != has(self.ironic)
+                - message: set exactly one of ssh, ironic and metal3
+                  rule: "[has(self.ssh), has(self.ironic), has(self.metal3)].exists_one(given, given)"
                 - message: "the kind of provider cannot change: create another group"
-                  rule: has(self.ssh) == has(oldSelf.ssh)
+                  rule: has(self.ssh) == has(oldSelf.ssh) && has(self.ironic) == has(oldSelf.ironic)
               repair:
                 description: Whether and when unhealthy machines are replaced.
                 nullable: true
@@ -465,7 +577,7 @@ spec:
                   allows.
                 properties:
                   image:
-                    description: The disk image. Ironic needs it, and SSH hosts take none.
+                    description: The disk image. Ironic and metal3 need it, and SSH hosts take none.
                     nullable: true
                     properties:
                       checksum:
@@ -500,7 +612,7 @@ spec:
                   networkDataSecretRef:
                     description: >-
                       The Secret whose key `networkData` is the config drive's `network_data.json`,
-                      for Ironic nodes without their own.
+                      for hosts without their own.
                     nullable: true
                     properties:
                       name:

@@ -165,7 +165,7 @@ spec:
                 description: The group's template when the machine was made.
                 properties:
                   image:
-                    description: The disk image. Ironic needs it, and SSH hosts take none.
+                    description: The disk image. Ironic and metal3 need it, and SSH hosts take none.
                     nullable: true
                     properties:
                       checksum:
@@ -200,7 +200,7 @@ spec:
                   networkDataSecretRef:
                     description: >-
                       The Secret whose key `networkData` is the config drive's `network_data.json`,
-                      for Ironic nodes without their own.
+                      for hosts without their own.
                     nullable: true
                     properties:
                       name:
@@ -336,12 +336,18 @@ spec:
                 description: The host that it has claimed.
                 nullable: true
                 properties:
+                  bareMetalHost:
+                    description: The BareMetalHost's UID.
+                    nullable: true
+                    type: string
                   ironicNode:
                     description: The Ironic node's UUID.
                     nullable: true
                     type: string
                   name:
-                    description: The SSH host's own host name, or the Ironic node's name.
+                    description: >-
+                      The SSH host's own host name, or the name of the Ironic node or the
+                      BareMetalHost.
                     type: string
                   ssh:
                     description: >-

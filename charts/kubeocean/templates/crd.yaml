@@ -103,6 +103,11 @@ spec:
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
+              namespaceOptIn:
+                description: |-
+                  Lets a namespace opt in to the vnodes with the label `kubeocean.io/use-vnodes: "true"`. Its pods that fit no
+                  other node are then given a toleration for them.
+                type: boolean
               namespaceSelector:
                 description: |-
                   The namespaces whose pods may start on this worker, whose admins can read whatever those pods mount.
