@@ -187,8 +187,10 @@ fn without_a_forced_reclaim_a_job_outlasts_the_window_if_it_runs_on_all_its_vnod
     close_window(json!({ "forceReclaim": false }));
     queue.until_held("half-done", CLOSED);
     assert_undisturbed(&pods[0]);
-    other.finish("running", 1);
     assert_eq!(other.evictions("running"), [""; 0]);
+    // Kueue may see this pod end before the Job does, and record an eviction. The Job completes all the same.
+    other.finish("running", 1);
+    assert_eq!(COMPUTING.names("pods", &other.team.name, ""), [pods[0].name()]);
     FIRST.set_policy(json!({}));
     queue.finish("half-done", 1);
 }
