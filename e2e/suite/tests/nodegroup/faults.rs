@@ -111,8 +111,12 @@ fn the_api_server_refuses_what_can_never_work() {
         "group-ironic",
         "group-keystone",
         "group-metal3",
+        "group-autoscaling",
     ] {
-        group.kubectl(&format!("create --dry-run=server -f examples/nodegroup/{name}.yaml")).succeeds();
+        // The other tests' groups may have the examples' names.
+        COMPUTING
+            .kubectl(&format!("create --namespace default --dry-run=server -f examples/nodegroup/{name}.yaml"))
+            .succeeds();
     }
     let ironic = json!({ "endpoint": "http://a.example", "resourceClass": "a" });
     let both_logins = json!({ "credentialSecretRef": { "name": "a" }, "keystone": { "secretRef": { "name": "a" } } });
