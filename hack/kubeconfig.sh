@@ -31,6 +31,18 @@ read_secret() {
     -- "$account"
 }
 
+# A token controller whose cache is behind issues the token to a deleted namesake, and never corrects that.
+is_for_earlier_account() {
+  local get=(kubectl get --namespace "$namespace" --request-timeout 20s --output) issued present
+  issued=$("${get[@]}" 'jsonpath={.metadata.annotations.kubernetes\.io/service-account\.uid}' -- secret "$account") &&
+    present=$("${get[@]}" 'jsonpath={.metadata.uid}' -- serviceaccount "$account") && [[ $issued && $issued != "$present" ]]
+}
+
+ask_for_another_token() {
+  kubectl patch secret --namespace "$namespace" --request-timeout 20s --type merge \
+    --patch '{"metadata": {"annotations": {"kubernetes.io/service-account.uid": null}}, "data": {"token": null}}' -- "$account" >&2
+}
+
 if [[ $# -ne 3 || -z $1 || -z $2 || -z $3 ]]; then
   echo "usage: $0 SERVICEACCOUNT NAMESPACE OUTPUT" >&2
   echo "example: $0 kubeocean-syncer kubeocean-worker worker.kubeconfig" >&2
@@ -52,7 +64,10 @@ while :; do
   secret=$(read_secret) ||
     die "cannot read the Secret $namespace/$account in the cluster '$cluster'." \
       "Is that the worker cluster, and is the chart kubeocean-worker installed there?"
-  [[ -z $secret ]] || break
+  if [[ -n $secret ]]; then
+    is_for_earlier_account || break
+    ask_for_another_token
+  fi
   ((SECONDS < deadline)) ||
     die "the Secret $namespace/$account has no token and ca.crt after $WAIT_SECONDS s." \
       "It must have the type kubernetes.io/service-account-token and name an existing ServiceAccount."
