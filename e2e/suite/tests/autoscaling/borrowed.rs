@@ -6,7 +6,6 @@ use jiff::{SignedDuration, Timestamp};
 use kubeocean_e2e::{
     calendar::{hour_from, next_minute},
     install::{self, FIRST, MOUNT, POLICY},
-    namespace::IDLE,
 };
 
 use crate::{crashes::Crashing, prelude::*};
@@ -65,7 +64,8 @@ fn tell_the_story(group: &Group, hosts: &[Host], restart_policy: &str) {
     lend(hour_from(Timestamp::now() + SignedDuration::from_hours(3)));
     let capacity = json!({ "cpu": 1, "memory": "1Gi" });
     autoscale(group, hosts, json!({ "capacity": capacity, "borrowed": { "max": CAP } }));
-    submit(&team, "endless", IDLE, restart_policy);
+    // Exiting with 0 when it is reclaimed could complete the Job, which must queue again.
+    submit(&team, "endless", "trap 'exit 1' TERM; sleep 86400 & wait", restart_policy);
     let brief: Vec<_> = (1..=5).map(|number| format!("brief-{number}")).collect();
     brief.iter().for_each(|job| submit(&team, job, "sleep 10", restart_policy));
     eventually_eq!(pods().iter().filter(|pod| pod.condition("PodScheduled")["reason"] == "Unschedulable").count(), 6);
