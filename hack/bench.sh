@@ -21,7 +21,7 @@ Sizes:
             one plan of 50 node groups for 10,000 waiting pods, without a lab
 
 For small and full:
-  --baseline BINARY    also measures the idle syncer of another build of kubeocean
+  --baseline BINARY    also measures the syncer of another build of kubeocean
 For small, full and fleet:
   --go-syncer BINARY   measures the Go kubeocean's syncer instead; --go-crds names its config/crd/bases
   --syncer COMMAND     measures another syncer, which gets KUBECONFIG, WORKER_KUBECONFIG and CLUSTER_BINDING_NAME

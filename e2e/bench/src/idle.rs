@@ -40,6 +40,10 @@ impl Idle {
         Self { cpu: cpu.split_off(2), api_servers }
     }
 
+    pub fn computing_api_server(&self) -> Meter {
+        Meter::start(kernel::api_servers()[0], self.api_servers[0].cpu)
+    }
+
     pub fn report_api_servers(&self, report: &mut Report, prefix: &str, baseline: Option<&Self>) {
         for (index, cluster) in ["computing", "worker's"].into_iter().enumerate() {
             let figures = |idle: &Self| {

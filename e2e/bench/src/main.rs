@@ -45,7 +45,7 @@ struct Options {
     /// The folder with its CRDs
     #[arg(long, value_name = "FOLDER", value_parser = existing, requires = "go_syncer")]
     go_crds: Option<PathBuf>,
-    /// Another build of kubeocean, whose idle syncer is measured in the same run
+    /// Another build of kubeocean, whose syncer is measured in the same run
     #[arg(long, value_name = "BINARY", value_parser = existing, conflicts_with_all = ["syncer", "go_syncer"])]
     baseline: Option<PathBuf>,
     /// Divides the counts and periods of small, full and fleet, to try the benchmark itself

@@ -1,5 +1,6 @@
 //! The sizes `small` and `full`: one binding, taken through every step in turn.
 
+mod baseline;
 mod edge;
 mod idling;
 mod memory;
@@ -58,9 +59,7 @@ pub fn measure(contender: Contender, is_full: bool, baseline: Option<&Path>, rep
         ("Killing the leader", ours, &restart::failover),
         ("Unrelated Services", all, &services::unrelated),
         // Last, since another version may rewrite what ours has made.
-        ("Idling beside the baseline", baseline.is_some(), &|rig, report| {
-            idling::beside(baseline.unwrap(), rig, report)
-        }),
+        ("Beside the baseline", baseline.is_some(), &|rig, report| baseline::compare(baseline.unwrap(), rig, report)),
     ];
     if preparations.iter().all(&mut run) {
         steps.iter().for_each(|step| _ = run(step));
