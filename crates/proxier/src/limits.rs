@@ -11,6 +11,9 @@ pub const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 pub const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// The limit for connections that are not yet streams. Further ones wait to be accepted.
 pub const MAX_CONNECTIONS: usize = 4096;
+/// With more connections than this, each is closed after its answer. An idle one takes 50 KiB, and Prometheus keeps one
+/// for each vnode.
+pub const KEPT_CONNECTIONS: usize = 128;
 /// What is held of each direction of a stream.
 pub const BUFFER_BYTES: usize = 32 * 1024;
 /// The limit for one response of a kubelet.

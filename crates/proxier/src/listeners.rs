@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Context;
 use axum::response::{IntoResponse, Response};
-use http::Request;
+use http::{HeaderValue, Request, StatusCode, header::CONNECTION};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use socket2::{SockRef, TcpKeepalive};
@@ -77,8 +77,10 @@ async fn accept(proxier: Arc<Proxier>, listener: TcpListener, role: Role, connec
             }
         };
         let (proxier, permit) = (proxier.clone(), connections.clone().acquire_owned().await);
+        let connections = connections.clone();
+        let is_crowded = move || limits::MAX_CONNECTIONS - connections.available_permits() > limits::KEPT_CONNECTIONS;
         tokio::spawn(async move {
-            if let Err(error) = connect(&proxier, socket, role).await {
+            if let Err(error) = connect(&proxier, socket, role, is_crowded).await {
                 tracing::debug!(error = format!("{error:#}"), "a connection ended badly");
             }
             drop(permit);
@@ -86,29 +88,70 @@ async fn accept(proxier: Arc<Proxier>, listener: TcpListener, role: Role, connec
     }
 }
 
-async fn connect(proxier: &Proxier, socket: TcpStream, role: Role) -> anyhow::Result<()> {
+async fn connect(
+    proxier: &Proxier,
+    socket: TcpStream,
+    role: Role,
+    is_crowded: impl Fn() -> bool,
+) -> anyhow::Result<()> {
     socket.set_nodelay(true)?;
     SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 3))?;
     let port = match role {
-        Role::OpenMetrics => return serve_http(socket, |request| handler::handle_open_metrics(proxier, request)).await,
+        Role::OpenMetrics => {
+            return serve_http(socket, is_crowded, |request| handler::handle_open_metrics(proxier, request)).await;
+        }
         Role::Vnode(port) => Some(port),
         Role::Shared => None,
     };
     let stream = timeout(limits::TLS_HANDSHAKE_TIMEOUT, proxier.tls.acceptor()?.accept(socket)).await??;
     let client_certificate =
         stream.get_ref().1.peer_certificates().and_then(|chain| ClientCertificate::read(chain.first()?));
-    serve_http(stream, |request| handler::handle(proxier, port, client_certificate.as_ref(), request)).await
+    serve_http(stream, is_crowded, |request| handler::handle(proxier, port, client_certificate.as_ref(), request)).await
 }
 
 async fn serve_http<F: Future<Output = Result<Response, HttpError>>>(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    is_crowded: impl Fn() -> bool,
     handle: impl Fn(Request<Incoming>) -> F,
 ) -> anyhow::Result<()> {
     let service = service_fn(|request| {
-        let answer = handle(request);
-        async { Ok::<_, Infallible>(answer.await.into_response()) }
+        // Boxed, or hyper would keep room for it while the connection idles.
+        let answer = Box::pin(handle(request));
+        async {
+            let mut answer = answer.await.into_response();
+            if is_crowded() && answer.status() != StatusCode::SWITCHING_PROTOCOLS {
+                answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(answer)
+        }
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(limits::HEADER_TIMEOUT).max_buf_size(limits::MAX_HEADER_BYTES);
     Ok(http.serve_connection(TokioIo::new(stream), service).with_upgrades().await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+
+    use super::*;
+
+    /// What a caller gets for two requests on one connection.
+    async fn answers(is_crowded: bool, status: StatusCode) -> String {
+        let (mut caller, served) = duplex(4096);
+        caller.write_all("GET / HTTP/1.1\r\n\r\n".repeat(2).as_bytes()).await.unwrap();
+        let answer = async |_| Ok((status, [(CONNECTION, "as-given")]).into_response());
+        // A connection that is kept ends with an error, once it has idled for too long.
+        let _ = serve_http(served, || is_crowded, answer).await;
+        let mut text = String::new();
+        caller.read_to_string(&mut text).await.unwrap();
+        text.lines().filter_map(|line| line.strip_prefix("connection: ")).collect::<Vec<_>>().join(" ")
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn among_many_connections_each_ends_with_its_answer_unless_that_starts_a_stream() {
+        assert_eq!(answers(false, StatusCode::OK).await, "as-given as-given");
+        assert_eq!(answers(true, StatusCode::OK).await, "close");
+        assert_eq!(answers(true, StatusCode::SWITCHING_PROTOCOLS).await, "as-given");
+    }
 }
