@@ -12,15 +12,13 @@ use crate::{
     observer::Milestone,
     patience::Outcome,
     report::Report,
-    scale::scaled,
     servers::{self, Access},
 };
 
-const PODS: usize = 400;
-
 /// The milliseconds of CPU that the syncer and the computing cluster's API server spend on a pod, net of idle.
 fn start_pods(rig: &Rig, prefix: &str, idle: &Idle) -> Outcome<[f64; 2]> {
-    let (count, meters) = (scaled(PODS), [rig.meter(), idle.computing_api_server()]);
+    // So many that one more garbage collection of the API server does not decide the result.
+    let (count, meters) = (rig.leased_pods() / 5, [rig.meter(), idle.computing_api_server()]);
     rig.computing.flood("POST", count, |index| rig.leased(prefix, index));
     rig.observer.until(Milestone::Running, prefix, count)?;
     Calls::once_settled();
