@@ -3,7 +3,6 @@
 //! [`node`] decides each node by the same functions as the syncer, and deletes the pods that should be gone. [`publish`]
 //! writes those decisions to the GuardState, by which the worker chart's admission policies refuse pods.
 
-mod interner;
 mod metrics;
 mod node;
 mod pod;

@@ -4,17 +4,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kubeocean_api::keys::{annotation, label};
-use kubeocean_leasing::{Resources, requests, share::Neighbour};
+use kubeocean_leasing::{Resources, interner::Interner, requests, share::Neighbour};
 use kubeocean_runtime::Object;
 use kubeocean_translate::{node::guard::pinned_node, pod::is_finished};
-
-use crate::interner::Interner;
 
 /// What the pods of one cache have in common.
 #[derive(Default)]
 pub struct Shared {
     nodes: Interner<String>,
-    requests: Interner<Resources>,
     shapes: Interner<Shape>,
 }
 
@@ -29,7 +26,7 @@ pub struct BorrowersPod {
     pub created: Timestamp,
     /// As the borrower states it. It only orders the borrower's own pods.
     pub priority: i64,
-    pub requests: Arc<Resources>,
+    pub requests: Resources,
     pub grace: i64,
     /// The grace of its deletion, once that has begun.
     pub deletion_grace: Option<i64>,
@@ -60,7 +57,7 @@ impl BorrowersPod {
             node: shared.nodes.share(placed_on.or_else(|| pinned_node(spec)).unwrap_or_default().to_owned()),
             is_placed: placed_on.is_some(),
             created: metadata.creation_timestamp?.0,
-            requests: shared.requests.share(requests::of_pod(spec, status)),
+            requests: requests::of_pod(spec, status),
             grace: spec["terminationGracePeriodSeconds"].as_i64().unwrap_or_default(),
             deletion_grace,
         })

@@ -7,6 +7,7 @@
 
 pub mod admission;
 pub mod decision;
+pub mod interner;
 pub mod limits;
 pub mod pause;
 pub mod policy;

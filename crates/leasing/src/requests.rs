@@ -41,7 +41,7 @@ pub fn of_pod(spec: &Value, status: &Value) -> Resources {
     }
     total.add(&list(&spec["overhead"]));
     total.set(PODS, Quantity::ONE);
-    total.iter().map(|(name, amount)| (name.to_owned(), amount.round_up(unit(name)))).collect()
+    Resources::from_iter(total.iter().map(|(name, amount)| (name.to_owned(), amount.round_up(unit(name))))).shared()
 }
 
 /// During a resize, a container or a whole pod counts with the largest of its desired, allocated and actual requests.

@@ -1,10 +1,14 @@
 //! Amounts by resource name.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
 use serde_json::Value;
 
-use crate::Quantity;
+use crate::{Quantity, interner::Interner};
 
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
@@ -12,10 +16,11 @@ pub const PODS: &str = "pods";
 pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
 pub const HUGEPAGES: &str = "hugepages-";
 
-/// A `ResourceList`, as a vector sorted by name. One is kept for every pod of a worker, and a map would take four times
-/// the memory.
+type Amount = (Cow<'static, str>, Quantity);
+
+/// A `ResourceList`, sorted by name. One is kept for every pod of a worker, so clones share it until one is changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Resources(Vec<(Cow<'static, str>, Quantity)>);
+pub struct Resources(Option<Arc<Vec<Amount>>>);
 
 impl Resources {
     /// Reads a `ResourceList`. What cannot be read counts as `unreadable`, which callers choose in the owner's favour.
@@ -30,21 +35,33 @@ impl Resources {
 
     /// Zero for a resource that is not listed.
     pub fn get(&self, name: &str) -> Quantity {
-        self.position(name).map(|index| self.0[index].1).unwrap_or_default()
+        self.position(name).map(|index| self.amounts()[index].1).unwrap_or_default()
     }
 
     pub fn set(&mut self, name: &str, amount: Quantity) {
-        match self.position(name) {
-            Ok(index) => self.0[index].1 = amount,
+        let position = self.position(name);
+        let amounts = Arc::make_mut(self.0.get_or_insert_default());
+        match position {
+            Ok(index) => amounts[index].1 = amount,
             Err(index) => {
                 let common = [CPU, MEMORY, PODS, EPHEMERAL_STORAGE].into_iter().find(|common| *common == name);
-                self.0.insert(index, (common.map_or_else(|| name.to_owned().into(), Cow::Borrowed), amount));
+                amounts.insert(index, (common.map_or_else(|| name.to_owned().into(), Cow::Borrowed), amount));
             }
         }
     }
 
+    /// The same, in the memory of an equal list if one is in use.
+    pub(crate) fn shared(self) -> Self {
+        static LISTS: LazyLock<Interner<Vec<Amount>>> = LazyLock::new(Interner::default);
+        Self(self.0.map(|amounts| LISTS.share(Arc::unwrap_or_clone(amounts))))
+    }
+
+    fn amounts(&self) -> &[Amount] {
+        self.0.as_deref().map_or(&[], Vec::as_slice)
+    }
+
     fn position(&self, name: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(listed, _)| listed.as_ref().cmp(name))
+        self.amounts().binary_search_by(|(listed, _)| listed.as_ref().cmp(name))
     }
 
     pub fn is_zero(&self) -> bool {
@@ -52,7 +69,7 @@ impl Resources {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, Quantity)> {
-        self.0.iter().map(|(name, amount)| (name.as_ref(), *amount))
+        self.amounts().iter().map(|(name, amount)| (name.as_ref(), *amount))
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -108,5 +125,23 @@ pub fn unit(name: &str) -> Quantity {
         Some(page) => page.parse().unwrap_or(Quantity::ONE),
         None if name == CPU => Quantity::MILLI,
         None => Quantity::ONE,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::requests;
+
+    #[test]
+    fn replicas_share_their_requests_and_a_change_reaches_only_one() {
+        let spec = json!({ "containers": [{ "resources": { "requests": { "cpu": "1" } } }] });
+        let [mut first, second] = [(); 2].map(|()| requests::of_pod(&spec, &Value::Null));
+        assert!(std::ptr::eq(first.amounts(), second.amounts()));
+        first.add(&second);
+        let third = requests::of_pod(&spec, &Value::Null);
+        assert_eq!([first, second, third].map(|list| list.to_text()[CPU].clone()), ["2", "1", "1"]);
     }
 }

@@ -21,7 +21,7 @@ pub const LEEWAY: SignedDuration = SignedDuration::from_secs(2);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Checked {
     /// The pods that have passed, each with what it requested when it last did.
-    passed: Vec<(PodId, Arc<Resources>)>,
+    passed: Vec<(PodId, Resources)>,
     /// Since when some pod has not.
     pub failing_since: Option<Timestamp>,
     /// The largest recent lease, and since when the lease has been smaller.
@@ -45,7 +45,7 @@ impl Checked {
         used
     }
 
-    pub fn granted(&self, pod: &BorrowersPod) -> Option<&Arc<Resources>> {
+    pub fn granted(&self, pod: &BorrowersPod) -> Option<&Resources> {
         let id = pod.id();
         self.passed.iter().find(|(passed, _)| *passed == id).map(|(_, requests)| requests)
     }
@@ -82,7 +82,7 @@ impl Checked {
         new.sort_by(|a, b| (a.created, &a.name).cmp(&(b.created, &b.name)));
         let mut failing = Vec::new();
         for pod in new {
-            let (mut wanted, earlier) = (Resources::clone(&pod.requests), self.granted(&pod));
+            let (mut wanted, earlier) = (pod.requests.clone(), self.granted(&pod));
             earlier.inspect(|earlier| wanted.subtract(earlier));
             if fit(&wanted, &bound, &occupancy) == Fit::Now {
                 occupancy.staying.add(&wanted);

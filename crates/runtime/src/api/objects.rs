@@ -30,6 +30,9 @@ const FIELD_MANAGER: &str = "kubeocean";
 const LONGEST_REFUSAL: usize = 1024 * 1024;
 const DEADLINE: Duration = Duration::from_secs(30);
 const PAGE: u32 = 500;
+/// An answer beyond this gets its room at once. Unused room takes no memory, while each doubling leaves a copy behind.
+const LARGE_ANSWER: usize = 128 * 1024;
+const ROOM_FOR_A_PAGE: usize = 3 * 1024 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action}: {message}")]
@@ -342,6 +345,9 @@ impl Objects {
             while let Some(frame) = body.frame().await {
                 let frame = frame.map_err(|error| self.failure(verb, name, describe(&error)))?;
                 frame.data_ref().inspect(|chunk| whole.extend_from_slice(chunk));
+                if whole.len() > LARGE_ANSWER {
+                    whole.reserve(ROOM_FOR_A_PAGE.saturating_sub(whole.len()));
+                }
             }
             Ok(whole)
         };

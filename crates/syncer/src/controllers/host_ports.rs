@@ -62,8 +62,8 @@ impl Controller for HostPortsController<'_> {
     fn observe(&self, node: &NodeName, _: Timestamp) -> Snapshot {
         let (vnode, mut held) = (self.vnodes.of_node(node), BTreeSet::new());
         for pod in self.worker_pods.on(node) {
-            if let WorkerPod::Foreign { host_ports, .. } = &*pod {
-                held.extend(host_ports.iter().cloned());
+            if let WorkerPod::Foreign { usage, .. } = &*pod {
+                held.extend(usage.host_ports.iter().cloned());
             }
         }
         let pods = vnode.iter().flat_map(|vnode| self.virtual_pods.on(vnode));

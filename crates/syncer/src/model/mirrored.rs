@@ -25,21 +25,21 @@ pub const FAILED_CREATE: &str = "FailedCreatePod";
 #[derive(Debug, PartialEq)]
 pub struct MirroredObject {
     pub name: String,
-    pub uid: String,
+    pub uid: Box<str>,
     pub purpose: Purpose,
-    /// Stands for the content. For a claim or a volume, that is the name of the volume's copy.
+    /// Stands for the content. For a claim or a volume, that is the name of the volume's copy. Tokens have none.
     pub fingerprint: String,
     pub is_deleting: bool,
     /// Whether it is being deleted, or is a volume whose claim is gone. It has to go before it can be made again.
     pub needs_recreate: bool,
     /// The Secrets that a volume needs.
-    pub secrets: Vec<Reference>,
+    pub secrets: Box<[Reference]>,
     /// Its keys that can set a `KUBERNETES_*` variable.
     pub env_keys: Box<[String]>,
     is_immutable: bool,
     secret_type: Option<Box<str>>,
     foreign: Option<Box<ForeignMetadata>>,
-    version: Option<String>,
+    version: Option<Box<str>>,
 }
 
 /// How an object in the worker gets new content.
@@ -56,17 +56,18 @@ impl MirroredObject {
         let purpose = Purpose::read(kind, &metadata, binding_uid);
         Some(Self {
             fingerprint: match kind {
+                _ if matches!(purpose, Purpose::Tokens { .. }) => String::new(),
                 Kind::Claim => body["spec"]["volumeName"].as_str().unwrap_or(&name).to_owned(),
                 Kind::ConfigMap | Kind::Secret => content_fingerprint(&copies::content(body)),
             },
             needs_recreate: is_deleting || matches!(json::text(&body["status"]["phase"]), "Released" | "Lost"),
-            secrets: storage::secrets_of(&metadata),
+            secrets: storage::secrets_of(&metadata).into(),
             env_keys: variables::keys_in(body).into(),
             is_immutable: body["immutable"] == true,
             secret_type: secret_type(body).map(Box::from),
             foreign: if purpose == Purpose::Foreign { None } else { ForeignMetadata::read(&metadata).map(Box::new) },
-            uid: metadata.uid?,
-            version: metadata.resource_version,
+            uid: metadata.uid?.into(),
+            version: metadata.resource_version.map(Box::from),
             is_deleting,
             purpose,
             name,
@@ -103,7 +104,7 @@ impl Write {
         if let Some(foreign) = &present.foreign {
             foreign.add_to(&mut wanted);
         }
-        wanted["metadata"]["resourceVersion"] = present.version.clone().into();
+        wanted["metadata"]["resourceVersion"] = present.version.as_deref().into();
         Some(Self::Replace(wanted))
     }
 

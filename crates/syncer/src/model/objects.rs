@@ -1,10 +1,13 @@
 //! What the caches keep of worker pods, the anchor, policies, proxiers, CSINodes and EndpointSlices.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{
+    net::IpAddr,
+    sync::{Arc, LazyLock},
+};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kubeocean_api::{keys::label, names::OFFERS_KEY, policy::PolicyStatus};
-use kubeocean_leasing::{Resources, policy::Policy, requests, share::Neighbour};
+use kubeocean_leasing::{Resources, interner::Interner, policy::Policy, requests, share::Neighbour};
 use kubeocean_translate::{
     anchor::{Anchor, Release},
     endpoints::Targets,
@@ -45,15 +48,24 @@ impl StoredAnchor {
 pub enum WorkerPod {
     /// An unfinished pod on a node that this binding did not create: the owner's, or another borrower's.
     Foreign {
-        node: String,
-        namespace: Box<str>,
-        /// Whether it has a syncer's mark, and is in another namespace than ours.
-        is_marked: bool,
-        requests: Resources,
-        host_ports: Vec<HostPort>,
+        node: Arc<String>,
+        usage: Arc<ForeignUsage>,
     },
     Leased(Arc<PackedPhysical>),
 }
+
+/// What a foreign pod takes from its node. Replicas share one.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub struct ForeignUsage {
+    namespace: String,
+    /// Whether it has a syncer's mark, and is in another namespace than ours.
+    is_marked: bool,
+    requests: Resources,
+    pub host_ports: Vec<HostPort>,
+}
+
+static NODE_NAMES: LazyLock<Interner<String>> = LazyLock::new(Interner::default);
+static USAGES: LazyLock<Interner<ForeignUsage>> = LazyLock::new(Interner::default);
 
 impl WorkerPod {
     /// Returns `None` for a foreign pod that takes nothing from any node.
@@ -70,13 +82,13 @@ impl WorkerPod {
         let node = spec["nodeName"].as_str()?.to_owned();
         let namespace = metadata.namespace.as_deref()?;
         let has_mark = metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(label::BINDING_UID));
-        Some(Self::Foreign {
-            node,
+        let usage = ForeignUsage {
             namespace: namespace.into(),
             is_marked: has_mark && namespace != mount_namespace,
             requests: requests::of_pod(spec, status),
             host_ports: host_ports::held_by(spec),
-        })
+        };
+        Some(Self::Foreign { node: NODE_NAMES.share(node), usage: USAGES.share(usage) })
     }
 
     pub fn node(&self) -> &str {
@@ -96,7 +108,8 @@ impl WorkerPod {
 
 pub fn neighbours(pods: &[Arc<WorkerPod>]) -> impl Iterator<Item = Neighbour<'_>> {
     pods.iter().filter_map(|pod| match &**pod {
-        WorkerPod::Foreign { namespace, is_marked, requests, .. } => {
+        WorkerPod::Foreign { usage, .. } => {
+            let ForeignUsage { namespace, is_marked, requests, .. } = &**usage;
             Some(Neighbour { namespace, is_marked: *is_marked, requests })
         }
         WorkerPod::Leased(_) => None,

@@ -383,11 +383,12 @@ impl Triggers {
         for pod in old.into_iter().chain(new) {
             match &**pod {
                 WorkerPod::Foreign { .. } if !is_news => {}
-                WorkerPod::Foreign { node, host_ports, .. } => {
-                    if !host_ports.is_empty() {
-                        self.queues.host_ports.enqueue_with(NodeName::new(node), OWN);
+                WorkerPod::Foreign { node, usage } => {
+                    let node = NodeName::new(&**node);
+                    if !usage.host_ports.is_empty() {
+                        self.queues.host_ports.enqueue_with(node.clone(), OWN);
                     }
-                    self.lease_changed(NodeName::new(node));
+                    self.lease_changed(node);
                 }
                 WorkerPod::Leased(physical) => self.physical_pod_changed(physical, is_news && share(old) != share(new)),
             }

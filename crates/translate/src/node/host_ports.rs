@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::Vnode;
 use crate::{json, names, pod::VirtualPod};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HostPort {
     address: String,
     protocol: String,

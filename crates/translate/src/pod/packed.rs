@@ -93,7 +93,8 @@ impl PackedVirtual {
             )),
             id: pod.id,
             deletion_grace: pod.deletion_grace,
-            references: pod.references,
+            // A copy has no spare capacity.
+            references: pod.references.clone(),
             created: pod.created,
         }
     }
