@@ -14,6 +14,7 @@ use self::{
 use crate::{
     bare::Bare,
     contender::Contender,
+    go,
     idle::Idle,
     kernel,
     load::{self, TEAM},
@@ -48,6 +49,9 @@ pub fn measure(contender: Contender, report: &mut Report) {
     add_own_pods(&computing);
     progress(&format!("Binding {bindings} times"));
     let (_kubelets, manager) = (load::start_kubelets(bindings * VNODES), contender.install());
+    if contender.is_go() {
+        go::share_the_worker();
+    }
     let members = (0..bindings).map(|number| Member::bind(&contender, number)).collect();
     load::add_namespace(&COMPUTING, TEAM);
     progress("Idling without syncers and proxiers");
