@@ -33,7 +33,8 @@ pub fn relist(rig: &mut Rig, report: &mut Report) -> Outcome {
         // This pod runs only once the pods of both clusters are watched again.
         rig.computing.flood("POST", 1, |_| rig.leased("relisted-", restarts));
         rig.observer.until(Milestone::Running, "relisted-", restarts + 1)?;
-        calls::until_listed(cluster, rig.leased_pods() / 500)?;
+        // Another syncer may list without pages.
+        calls::until_listed(cluster, if rig.contender.is_ours() { rig.leased_pods() / 500 } else { 0 })?;
     }
     Calls::once_settled();
     for (name, pid) in rig.pids() {
