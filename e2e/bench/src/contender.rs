@@ -7,7 +7,7 @@ use kubeocean_e2e::{
 };
 
 use crate::{
-    go::{self, Go},
+    go::Go,
     servers::{self, Access, Server},
 };
 
@@ -27,7 +27,7 @@ impl Contender {
         matches!(self, Self::Go(_))
     }
 
-    /// Prepares the computing cluster, and returns the manager if there is one.
+    /// Prepares the clusters, and returns the manager if there is one.
     pub fn install(&self) -> Option<Server> {
         if let Self::Go(go) = self {
             go.install();
@@ -39,14 +39,8 @@ impl Contender {
 
     /// Admits a borrower to the worker, and binds it to the nodes that `selector` picks.
     pub fn bind(&self, lender: &Lender, mount: &str, selector: Value) {
-        if self.is_go() {
-            go::add_account(&WORKER, mount);
-        } else if mount == MOUNT {
-            lender.chart("");
-        } else {
-            let values = format!("borrower={},namespace.name={mount}", lender.binding);
-            let consent = "services.enabled=true,networkPolicy.translate=true";
-            WORKER.run(&format!("helm install {mount} charts/kubeocean-worker --set {values},{consent}")).succeeds();
+        if !self.is_go() {
+            install_worker_chart(lender, mount);
         }
         // The manager uses another account, so that its calls are not counted as the syncer's.
         lender.store_secret("kubeconfig", &std::fs::read_to_string(WORKER.file("admin.kubeconfig")).unwrap());
@@ -62,5 +56,15 @@ impl Contender {
             Self::Command(command) => servers::command(command, lender, access),
             Self::Go(go) => go.start(lender, access),
         }
+    }
+}
+
+fn install_worker_chart(lender: &Lender, mount: &str) {
+    if mount == MOUNT {
+        lender.chart("");
+    } else {
+        let values = format!("borrower={},namespace.name={mount}", lender.binding);
+        let consent = "services.enabled=true,networkPolicy.translate=true";
+        WORKER.run(&format!("helm install {mount} charts/kubeocean-worker --set {values},{consent}")).succeeds();
     }
 }

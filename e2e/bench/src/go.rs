@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use kubeocean_e2e::{
-    install::{Lender, SYSTEM},
+    install::{Lender, MOUNT, SYSTEM},
     local::Process,
     prelude::*,
 };
@@ -26,6 +26,7 @@ impl Go {
             cluster.kubectl("wait --for=condition=Established --timeout=120s crd --all").succeeds();
         }
         add_account(&COMPUTING, SYSTEM);
+        add_account(&WORKER, MOUNT);
         // It starts no pod without these addresses, which it only writes into the pods.
         for (namespace, name, port) in
             [("default", "kubernetes-intranet", 443), ("kube-system", "kube-dns-intranet", 53)]
@@ -69,7 +70,7 @@ pub fn share_the_worker() {
 }
 
 /// A namespace with a ServiceAccount that may do anything. It is named as ours is, so its calls are counted alike.
-pub fn add_account(cluster: &Cluster, namespace: &str) {
+fn add_account(cluster: &Cluster, namespace: &str) {
     load::add_namespace(cluster, namespace);
     cluster.create(
         &json!({ "kind": "ServiceAccount", "metadata": { "namespace": namespace, "name": "kubeocean-syncer" } }),

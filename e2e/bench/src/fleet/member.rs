@@ -1,6 +1,9 @@
 //! One binding of the fleet, with its own mount namespace, nodes and servers.
 
-use kubeocean_e2e::{install::Lender, prelude::*};
+use kubeocean_e2e::{
+    install::{Lender, MOUNT},
+    prelude::*,
+};
 
 use crate::{
     contender::Contender,
@@ -24,7 +27,9 @@ impl Member {
         let lender = Lender { cluster: &WORKER, binding: name, cluster_id: name, nodes, helm: "helm", consents: true };
         let term =
             json!({ "matchExpressions": [{ "key": "kubernetes.io/hostname", "operator": "In", "values": nodes }] });
-        let (mount, selector) = (format!("kubeocean-worker-{name}"), json!({ "nodeSelectorTerms": [term] }));
+        // Go syncers note their mount namespace on each original, and undo each other's notes unless those agree.
+        let mount = if contender.is_go() { MOUNT.to_owned() } else { format!("{MOUNT}-{name}") };
+        let selector = json!({ "nodeSelectorTerms": [term] });
         contender.bind(&lender, &mount, selector.clone());
         WORKER.put(&lender.policy_with(name, json!({ "resourceLimits": null, "nodeSelector": selector })));
         Self { lender, mount, servers: Vec::new() }
