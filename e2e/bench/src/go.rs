@@ -55,20 +55,6 @@ impl Go {
     }
 }
 
-/// Each Go syncer labels the nodes that it borrows, and takes that label off all others. Several of them would do
-/// nothing else, so the worker refuses the label.
-pub fn share_the_worker() {
-    let nodes = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"] });
-    let policy = json!({
-        "matchConstraints": { "resourceRules": [nodes] },
-        "validations": [{ "expression": "!('kubeocean.io/policy-applied' in object.metadata.labels)" }],
-    });
-    let binding = json!({ "policyName": "unlabelled", "validationActions": ["Deny"] });
-    for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)] {
-        WORKER.create(&json!({ "kind": kind, "metadata": { "name": "unlabelled" }, "spec": spec }));
-    }
-}
-
 /// A namespace with a ServiceAccount that may do anything. It is named as ours is, so its calls are counted alike.
 fn add_account(cluster: &Cluster, namespace: &str) {
     load::add_namespace(cluster, namespace);

@@ -21,10 +21,10 @@ use crate::{
 const PODS: usize = 300;
 
 /// Creates pods with the tap's mark in the leased pods' namespace, and deletes them once they run.
-fn churn(fleet: &Fleet, prefix: &str, count: usize, node: impl Fn(usize) -> String) -> Outcome {
+fn churn(fleet: &Fleet, prefix: &str, count: usize, pod: impl Fn(&str, usize) -> Value) -> Outcome {
     let path = load::pods_path(TEAM);
     fleet.computing.flood("POST", count, |index| {
-        let pod = load::lone_pod(&format!("{prefix}{index}"), &node(index));
+        let pod = pod(&format!("{prefix}{index}"), index);
         (path.clone(), merged(pod, json!({ "metadata": { "labels": { "churn": MARK } } })))
     });
     fleet.observer.until(Milestone::Running, prefix, count)?;
@@ -41,9 +41,15 @@ fn counters(fleet: &Fleet) -> Vec<[f64; 4]> {
 }
 
 /// Compares the churn with an idle period that is as long.
-fn measure(fleet: &Fleet, report: &mut Report, title: &str, prefix: &str, node: impl Fn(usize) -> String) -> Outcome {
+fn measure(
+    fleet: &Fleet,
+    report: &mut Report,
+    title: &str,
+    prefix: &str,
+    pod: impl Fn(&str, usize) -> Value,
+) -> Outcome {
     let (before, started) = (counters(fleet), Instant::now());
-    churn(fleet, prefix, scaled(PODS), node)?;
+    churn(fleet, prefix, scaled(PODS), pod)?;
     // With a few seconds for a server that lags.
     let period = Duration::from_secs((started.elapsed().as_secs() + 3).next_multiple_of(HEARTBEAT_SECONDS as u64));
     sleep(period.saturating_sub(started.elapsed()));
@@ -63,13 +69,13 @@ fn measure(fleet: &Fleet, report: &mut Report, title: &str, prefix: &str, node: 
 }
 
 pub fn on_real_nodes(fleet: &Fleet, report: &mut Report) -> Outcome {
-    measure(fleet, report, "Churn on real nodes", "real-", |_| REAL_NODE.to_owned())
+    measure(fleet, report, "Churn on real nodes", "real-", |name, _| load::lone_pod(name, REAL_NODE))
 }
 
 pub fn on_other_vnodes(fleet: &Fleet, report: &mut Report) -> Outcome {
     let others = &fleet.members[1..];
-    measure(fleet, report, "Churn on other vnodes", "other-", |index| {
-        others[index % others.len()].vnode(index / others.len())
+    measure(fleet, report, "Churn on other vnodes", "other-", |name, index| {
+        others[index % others.len()].pod(name, index / others.len())
     })
 }
 
@@ -77,7 +83,7 @@ pub fn on_other_vnodes(fleet: &Fleet, report: &mut Report) -> Outcome {
 pub fn on_own_vnodes(fleet: &Fleet, report: &mut Report) -> Outcome {
     const PODS: usize = 10;
     let before = counters(fleet)[0][0];
-    churn(fleet, "mine-", PODS, |index| fleet.members[0].vnode(index))?;
+    churn(fleet, "mine-", PODS, |name, index| fleet.members[0].pod(name, index))?;
     let per_pod = (counters(fleet)[0][0] - before) / PODS as f64;
     if per_pod < 1.0 {
         return Err(Unfinished("the tap, which missed the binding's own pods".to_owned()));

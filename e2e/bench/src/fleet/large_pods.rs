@@ -36,7 +36,7 @@ pub fn measure(fleet: &mut Fleet, report: &mut Report) -> Outcome {
 fn peaks_of_a_start(fleet: &mut Fleet, pod: &str) -> Outcome<Vec<(&'static str, f64)>> {
     let member = fleet.members.last_mut().unwrap();
     member.servers.iter_mut().try_for_each(|(_, server)| server.stop())?;
-    fleet.computing.flood("POST", 1, |_| (load::pods_path(TEAM), load::lone_pod(pod, &member.vnode(0))));
+    fleet.computing.flood("POST", 1, |_| (load::pods_path(TEAM), member.pod(pod, 0)));
     member.start_untapped(&fleet.contender);
     fleet.observer.until(Milestone::Running, pod, 1)?;
     member.servers.iter().skip(1).try_for_each(|(_, proxier)| proxier.until_ready())?;

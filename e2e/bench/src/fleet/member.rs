@@ -5,8 +5,10 @@ use kubeocean_e2e::{
     prelude::*,
 };
 
+use super::partition;
 use crate::{
     contender::Contender,
+    load,
     servers::{self, Access, Server},
 };
 
@@ -30,6 +32,10 @@ impl Member {
         // Go syncers note their mount namespace on each original, and undo each other's notes unless those agree.
         let mount = if contender.is_go() { MOUNT.to_owned() } else { format!("{MOUNT}-{name}") };
         let selector = json!({ "nodeSelectorTerms": [term] });
+        for node in nodes {
+            WORKER.until("nodes", node, Value::is_object);
+            WORKER.patch("nodes", node, json!({ "metadata": { "labels": { partition::LABEL: name } } }));
+        }
         contender.bind(&lender, &mount, selector.clone());
         WORKER.put(&lender.policy_with(name, json!({ "resourceLimits": null, "nodeSelector": selector })));
         Self { lender, mount, servers: Vec::new() }
@@ -37,8 +43,11 @@ impl Member {
 
     /// `urls` gives the computing cluster's and the worker's, for the syncer and for the proxier.
     pub fn start(&mut self, contender: &Contender, urls: [[String; 2]; 2]) {
-        let syncer = contender.start_syncer(&self.lender, &Access::at(&urls[0], "syncer", &self.mount));
-        self.servers = vec![("syncer", syncer)];
+        let mut access = Access::at(&urls[0], "syncer", &self.mount);
+        if contender.is_go() {
+            access.worker = servers::kubeconfig(&WORKER, &partition::serve(&access.worker, self.lender.binding), "");
+        }
+        self.servers = vec![("syncer", contender.start_syncer(&self.lender, &access))];
         if !contender.is_go() {
             let proxier = servers::proxier(&self.lender, &Access::at(&urls[1], "proxier", &self.mount));
             self.servers.push(("proxier", proxier));
@@ -49,8 +58,9 @@ impl Member {
         self.start(contender, [(); 2].map(|()| [COMPUTING.server(), WORKER.server()]));
     }
 
-    /// Its vnodes in turn.
-    pub fn vnode(&self, index: usize) -> String {
-        self.lender.vnode(self.lender.nodes[index % VNODES])
+    /// A pod on one of its vnodes, which take turns.
+    pub fn pod(&self, name: &str, turn: usize) -> Value {
+        let pod = load::lone_pod(name, &self.lender.vnode(self.lender.nodes[turn % VNODES]));
+        merged(pod, json!({ "metadata": { "labels": { partition::LABEL: self.lender.binding } } }))
     }
 }

@@ -3,6 +3,7 @@
 mod churn;
 mod large_pods;
 mod member;
+mod partition;
 mod tap;
 
 use kubeocean_e2e::{namespace::IMAGE, prelude::*};
@@ -14,7 +15,6 @@ use self::{
 use crate::{
     bare::Bare,
     contender::Contender,
-    go,
     idle::Idle,
     kernel,
     load::{self, TEAM},
@@ -49,9 +49,6 @@ pub fn measure(contender: Contender, report: &mut Report) {
     add_own_pods(&computing);
     progress(&format!("Binding {bindings} times"));
     let (_kubelets, manager) = (load::start_kubelets(bindings * VNODES), contender.install());
-    if contender.is_go() {
-        go::share_the_worker();
-    }
     let members = (0..bindings).map(|number| Member::bind(&contender, number)).collect();
     load::add_namespace(&COMPUTING, TEAM);
     progress("Idling without syncers and proxiers");
@@ -106,8 +103,7 @@ impl Fleet {
         }
         let (bindings, count) = (self.members.len(), self.members.len() * scaled(LEASED_PODS_PER_BINDING));
         self.computing.flood("POST", count, |index| {
-            let vnode = self.members[index % bindings].vnode(index / bindings);
-            (load::pods_path(TEAM), load::lone_pod(&format!("leased-{index}"), &vnode))
+            (load::pods_path(TEAM), self.members[index % bindings].pod(&format!("leased-{index}"), index / bindings))
         });
         self.observer.until(Milestone::Running, "leased-", count).map(drop)
     }
