@@ -1,5 +1,6 @@
 //! Talking to an API server: connections, credentials and calls.
 
+pub(crate) mod answer;
 pub mod batching;
 pub mod client;
 pub mod credential;

@@ -18,21 +18,18 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{
     Urgency,
-    api::{batching::UnderWay, decode::Unread, give_way::NotSent},
+    api::{answer::Answer, decode::Unread, give_way::NotSent},
     metrics::API_CALLS,
 };
 
 pub type Object = DynamicObject;
-type Outgoing = http::Request<Vec<u8>>;
+pub(super) type Outgoing = http::Request<Vec<u8>>;
 type Built = Result<Outgoing, kube::core::request::Error>;
 
 const FIELD_MANAGER: &str = "kubeocean";
 const LONGEST_REFUSAL: usize = 1024 * 1024;
 const DEADLINE: Duration = Duration::from_secs(30);
 const PAGE: u32 = 500;
-/// An answer beyond this gets its room at once. Unused room takes no memory, while each doubling leaves a copy behind.
-const LARGE_ANSWER: usize = 128 * 1024;
-const ROOM_FOR_A_PAGE: usize = 3 * 1024 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action}: {message}")]
@@ -338,23 +335,7 @@ impl Objects {
         request: Outgoing,
         deadline: Duration,
     ) -> Result<Vec<u8>, ApiError> {
-        let _under_way = UnderWay::start();
-        let call = async {
-            let mut body = self.open(verb, name, request).await?;
-            let mut whole = Vec::new();
-            while let Some(frame) = body.frame().await {
-                let frame = frame.map_err(|error| self.failure(verb, name, describe(&error)))?;
-                frame.data_ref().inspect(|chunk| whole.extend_from_slice(chunk));
-                if whole.len() > LARGE_ANSWER {
-                    whole.reserve(ROOM_FOR_A_PAGE.saturating_sub(whole.len()));
-                }
-            }
-            Ok(whole)
-        };
-        tokio::time::timeout(deadline, call).await.unwrap_or_else(|_| {
-            API_CALLS.increment(&[verb, self.plural(), "unanswered"]);
-            Err(self.failure(verb, name, format!("no answer within {} s", deadline.as_secs())))
-        })
+        Answer::to(self, verb, name, request, deadline).await?.read().await
     }
 
     /// The body of a successful answer, yet to be read.

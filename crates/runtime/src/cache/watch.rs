@@ -26,6 +26,7 @@ use super::{
 };
 use crate::{
     ApiError, Object, Objects,
+    api::answer::Answer,
     liveness::Watchdog,
     metrics::WATCH_EVENTS,
     objects::{describe, unreadable},
@@ -214,27 +215,30 @@ impl<K: Fn(&ObjectMeta) -> bool, F: Fn(Event)> Watcher<'_, K, F> {
     /// Returns the version to watch from.
     async fn list(&self) -> Result<String, ApiError> {
         self.report(Progress::ListStarted);
-        let mut body = self.page("").await?;
+        let mut watchdog = Watchdog::start("a list");
+        let mut answer = self.page("").await?;
         loop {
+            let body = answer.read().await?;
+            watchdog.feed();
+            self.report(Progress::PageRead);
             let Page { metadata, items } =
                 serde_json::from_slice(&body).map_err(|error| self.objects.failure("list", "", unreadable(&error)))?;
             let is_last = metadata.r#continue.is_empty() || self.selection.only_changes;
-            // The server works on the next page while we work on this one.
-            let fetch = async { if is_last { Ok(None) } else { self.page(&metadata.r#continue).await.map(Some) } };
-            let (next, ()) = join!(fetch, self.read_page(items.unwrap_or_default()));
+            // The server works on the next page while we work on this one. It is read afterwards, so only one is in memory.
+            let ask = async { if is_last { Ok(None) } else { self.page(&metadata.r#continue).await.map(Some) } };
+            let (next, ()) = join!(ask, self.read_page(items.unwrap_or_default()));
             let Some(next) = next? else {
                 self.report(Progress::ListFinished);
                 return Ok(metadata.resource_version);
             };
-            body = next;
+            answer = next;
         }
     }
 
-    async fn page(&self, start: &str) -> Result<Vec<u8>, ApiError> {
+    async fn page(&self, start: &str) -> Result<Answer<'_>, ApiError> {
         let request = self.selection.page(self.objects, start);
         let request = request.map_err(|error| self.objects.failure("list", "", error.to_string()))?;
-        let _watchdog = Watchdog::start("a list");
-        self.objects.fetch("list", "", request, PAGE_TIME).await.inspect(|_| self.report(Progress::PageRead))
+        Answer::to(self.objects, "list", "", request, PAGE_TIME).await
     }
 
     async fn read_page(&self, items: Vec<&RawValue>) {
