@@ -37,6 +37,8 @@ start_api_server() {
     flags+=("--audit-policy-file=$BUSY_FILES/audit-policy.yaml" "--audit-log-path=$LAB/logs/$cluster-audit.log")
   fi
   if lab_is prefer-ip; then flags+=(--kubelet-preferred-address-types 'InternalIP,ExternalIP,Hostname'); fi
+  # With WatchList on, a watch that names no version, as Spark's does, fails on an etcd older than 3.4.31.
+  flags+=(--feature-gates WatchList=false)
   # Endpoints refuse loopback addresses, so the Service default/kubernetes of a simulated cluster has none.
   [[ $MODE == real ]] || reconciler=none
   start_on_host "$cluster" "$cluster-api" kube-apiserver --etcd-servers $ETCD_URL \

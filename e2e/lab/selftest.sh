@@ -288,6 +288,7 @@ test_simulated_lab_runs_a_job_without_root() {
     kubectl create job hello --image busybox:1.37 -- echo hello
     kubectl wait --for=condition=Complete job/hello --timeout 60s
     kubectl logs job/hello | grep simulated
+    [[ $(kubectl get --raw "/apis/batch/v1/jobs?watch=1&timeoutSeconds=1") == *ADDED* ]]
     read -r api_server _ <"$KUBEOCEAN_LAB/processes/worker-api"
     api_server=$(grep -l "^[0-9]* (kube-apiserver) . $api_server " /proc/[0-9]*/stat 2>/dev/null || true)
     [[ -e $KUBEOCEAN_LAB/cgroups ]] || grep -E "^Max data size +[0-9]+ " "${api_server%stat}limits"
