@@ -85,7 +85,7 @@ syncer:
   image: {}
   # The requests cover a burst of 10,000 pods on 1,000 vnodes. See docs/performance.md.
   resources:
-    requests: {cpu: 100m, memory: 128Mi}
+    requests: {cpu: 100m, memory: 96Mi}
     limits: {memory: 1Gi}
   serviceAccount: {create: true, name: kubeocean-syncer, annotations: {}}
   rbac: {create: true, clusterRoleName: kubeocean-syncer, clusterRoleBindingName: kubeocean-syncer}

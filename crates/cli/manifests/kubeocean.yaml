@@ -167,7 +167,7 @@ data:
               image: "localhost/kubeocean:0.3.0"
               imagePullPolicy: IfNotPresent
               securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true}
-              resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"128Mi"}}
+              resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"96Mi"}}
               terminationMessagePolicy: FallbackToLogsOnError
               args: ["syncer","--cluster-domain=cluster.local","--leader-elect=true","--physical-client-qps=0","--physical-client-burst=0","--virtual-client-qps=0","--virtual-client-burst=0","--log-level=info","--log-format=json","--health-probe-bind-address=:8081","--metrics-bind-address=:8080"]
               env:
