@@ -776,7 +776,7 @@ spec:
         control-plane: kubeocean-manager
       annotations:
         # It reads the templates when it starts.
-        kubeocean.io/templates-hash: 573bb9e8716236d41aaab6c7189ac599d27feab739c4842605a6984918a9fb52
+        kubeocean.io/templates-hash: 2290d0382864a6a344a445a008d13ff8d75bebb802d6483a69769fa270e74a40
     spec:
       serviceAccountName: "kubeocean-manager"
       enableServiceLinks: false
