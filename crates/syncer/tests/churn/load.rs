@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use kubeocean_fake_api::Injection;
+use kubeocean_runtime::clock;
 
 use crate::{prelude::*, world::kubelet};
 
@@ -11,6 +12,9 @@ pub const PODS_EACH_MINUTE: usize = 6;
 const TEAM_LIFE: usize = 3;
 /// The minutes in which one node is replaced, one window closes and opens, and one kind of failure comes and goes.
 const ROUND: usize = 10;
+/// The minutes after which the date changes. The syncer holds each namespace's usage of today and yesterday, so it would
+/// take two real days to reach its size.
+const DATE_LIFE: usize = 30;
 
 pub struct Load<'a> {
     world: &'a World,
@@ -31,6 +35,9 @@ impl<'a> Load<'a> {
 
     pub fn begin_minute(&mut self) {
         let round = self.minutes / ROUND;
+        if self.minutes > 0 && self.minutes.is_multiple_of(DATE_LIFE) {
+            clock::set_for_test(now() + minutes(24 * 60));
+        }
         self.faults.drain(..).for_each(|fault| fault.lift());
         match self.minutes % ROUND {
             0 => self.replace_node(round),
@@ -59,7 +66,8 @@ impl<'a> Load<'a> {
         self.minutes.is_multiple_of(ROUND)
     }
 
-    /// Does what Kubernetes does with old Events, and with the Leases of nodes that are gone.
+    /// Does what Kubernetes does with old Events and with the Leases of nodes that are gone, and what the manager does with
+    /// old usage records.
     pub fn collect_garbage(&self) {
         let World { computing, worker, .. } = self.world;
         for server in [computing, worker] {
@@ -67,6 +75,9 @@ impl<'a> Load<'a> {
         }
         let orphans = computing.list("leases").into_iter().filter(|lease| self.world.vnode(lease.name()).is_null());
         orphans.for_each(|lease| computing.delete("leases", &lease.key()));
+        let mut records = Vec::from_iter(computing.list("usagerecords").iter().map(|record| record.key()));
+        records.sort();
+        records.iter().rev().skip(2).for_each(|key| computing.delete("usagerecords", key));
     }
 
     fn replace_node(&self, round: usize) {
