@@ -23,6 +23,8 @@ use crate::{
 const MAX_VNODES_NAMED: usize = 3;
 /// The manager checks the worker every 10 s, so a credential that has just been replaced is seen by then.
 const REJECTION_PATIENCE: Duration = Duration::from_secs(12);
+const NEEDS_CREDENTIAL: &str = "the binding cannot go without a valid credential. Run this again with --worker-context if \
+                                the owner deleted the mount namespace, or with --abandon-worker to leave the worker as it is";
 
 /// Whether the manager reports that the worker answers, but rejects the credential.
 pub fn is_rejected(binding: &Binding) -> bool {
@@ -56,16 +58,15 @@ pub async fn delete_and_wait(
         let has_manager = managers.iter().any(|manager| manager.data["status"]["readyReplicas"].as_u64() > Some(0));
         abandoning_helps.set(would_abandoning_help(&present));
         needs_credential.set(abandoning_helps.get() && is_rejected(&present));
-        let obstacles = obstacles(&present, &vnodes(computing, &present).await?, has_manager).join("; ");
-        ensure!(!needs_credential.get() || started.elapsed() < REJECTION_PATIENCE, obstacles);
-        Ok(Err(obstacles))
-    };
-    wait_for("the binding to go", timeout, check).await.with_context(|| {
         if needs_credential.get() {
-            return "the binding cannot go without a valid credential. If the owner deleted the mount namespace, run this \
-                    again with --worker-context. To go on without cleaning up the worker, add --abandon-worker"
-                .to_owned();
+            ensure!(started.elapsed() < REJECTION_PATIENCE);
+            return Ok(Err("the worker rejects the credential".to_owned()));
         }
+        Ok(Err(obstacles(&present, &vnodes(computing, &present).await?, has_manager).join("; ")))
+    };
+    let outcome = wait_for("the binding to go", timeout, check).await;
+    ensure!(outcome.is_ok() || !needs_credential.get(), NEEDS_CREDENTIAL);
+    outcome.with_context(|| {
         let advice =
             if abandoning_helps.get() { ". To go on without cleaning up the worker, add --abandon-worker" } else { "" };
         format!("the binding goes by itself once nothing holds it up; then run this again{advice}")

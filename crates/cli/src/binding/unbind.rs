@@ -3,7 +3,7 @@
 use std::{collections::HashSet, io::IsTerminal, time::Duration};
 
 use anyhow::{Context, bail};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::ResourceExt;
 use kubeocean_api::names::PLACEHOLDER_NAMESPACE;
 use kubeocean_runtime::{ApiError, Binding, cache};
@@ -19,10 +19,13 @@ use super::{
     release::{Chart, Installation, Installer},
 };
 use crate::{
-    cluster::{Cluster, Target, WorkerTarget, duration},
+    cluster::{Cluster, Target, WorkerTarget, duration, wait_for},
     mounts,
     output::{confirm, progress, say},
 };
+
+/// A namespace that takes longer is held up by something else, such as an API that does not answer.
+const NAMESPACE_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -138,11 +141,27 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         ),
     }
     removed.context("the binding is gone, but not all that bind made: run this again to finish")?;
-    if !charts.is_empty() {
-        progress("The namespaces take a moment to go. `kubeocean bind` waits for that, but Helm and kubectl do not.");
+    // Helm and kubectl would fail to install again until then.
+    if let Err(error) = wait_for_namespaces(&charts, options.timeout.min(NAMESPACE_PATIENCE)).await {
+        progress(&format!("warning: {error:#}"));
     }
     say("Unbound. The CRDs and the owner's policies stay.");
     Ok(())
+}
+
+async fn wait_for_namespaces(removed: &[&Installation<'_>], patience: Duration) -> anyhow::Result<()> {
+    let check = async || {
+        let mut going = Vec::new();
+        for installation in removed {
+            let placeholders = (installation.chart == Chart::Computing).then(|| PLACEHOLDER_NAMESPACE.to_owned());
+            for name in [installation.names().namespace].into_iter().chain(placeholders) {
+                let namespace = installation.cluster.get::<Namespace>("", &name).await?;
+                going.extend(namespace.and_then(|it| it.metadata.deletion_timestamp).map(|_| name));
+            }
+        }
+        Ok(if going.is_empty() { Ok(()) } else { Err(going.join(", ")) })
+    };
+    wait_for("these namespaces to go", patience, check).await
 }
 
 /// The worker's chart, after checking that this cluster is the binding's worker. `None` if it does not answer and is

@@ -11,9 +11,11 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Pod;
 use kubeocean_api::{ResourceLeasingPolicy, keys::label, names::MOUNT_NAMESPACE};
+use kubeocean_runtime::{Binding, Object};
+use kubeocean_translate::pod::VirtualPod;
 
 use crate::{
-    cluster::{Target, WorkerTarget},
+    cluster::{Cluster, Target, WorkerTarget},
     output::{confirm, plain, say},
 };
 
@@ -53,6 +55,31 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         worker.server,
         binding.name()
     );
+    let pods = takeover::pair_pods(&computing, &binding, worker.list::<Pod>(mount, &legacy_selector()).await?).await?;
+    let question = if pods.is_empty() && takeover::has_only_our_servers(&computing, &binding).await? {
+        say(&format!("{} is already served by this kubeocean, so there is nothing to take over.", binding.name()));
+        "Remove any marks and finalizers that the Go kubeocean has left?"
+    } else {
+        print_review(&computing, &worker, &binding, &pods).await?;
+        "Take over?"
+    };
+    if options.dry_run {
+        return Ok(());
+    }
+    confirm(question, options.yes)?;
+    takeover::run(&computing, &worker, &binding, &options.cluster_domain).await?;
+    say(&format!("{} is taken over. `kubeocean status` shows when it is Ready.", binding.name()));
+    Ok(())
+}
+
+/// Says what a takeover would change.
+async fn print_review(
+    computing: &Cluster,
+    worker: &Cluster,
+    binding: &Binding,
+    pods: &[(Object, Option<VirtualPod>)],
+) -> anyhow::Result<()> {
+    let mount = binding.0.spec.mount_namespace();
     let anchor = worker.anchor(mount).await?;
     if anchor.is_none() && mount != MOUNT_NAMESPACE {
         say(&format!(
@@ -60,14 +87,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         ));
     }
     let policies = worker.list::<ResourceLeasingPolicy>("", "").await?;
-    let pods = takeover::pair_pods(&computing, &binding, worker.list::<Pod>(mount, &legacy_selector()).await?).await?;
 
     let allows_storage = anchor.as_ref().is_some_and(|anchor| anchor.allows_storage);
     let refused = pods.iter().filter_map(|(_, pod)| {
         let why = review::refusal(pod.as_ref()?, allows_storage)?;
         Some(format!("{}: {why}", pod.as_ref()?.id.key()))
     });
-    print_list("The lease would change", "The leases stay as they are.", review::lease_changes(&binding, &policies));
+    print_list("The lease would change", "The leases stay as they are.", review::lease_changes(binding, &policies));
     print_list(
         "These pods run on, but a new one like them would be refused",
         "No running pod would be refused.",
@@ -78,7 +104,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         "Replace these pods. A volume of theirs has several tokens, and all its files would get the first",
         sharing.map(|pod| pod.id.key()).collect(),
     );
-    let vnodes = takeover::vnodes(&computing, &binding).await?;
+    let vnodes = takeover::vnodes(computing, binding).await?;
     let adoptions = vnodes.iter().filter_map(|vnode| marks::vnode_adoption(vnode, &binding.0.spec));
     print_if_any(
         "These labels stay on the vnodes, but new vnodes get only those in the binding's spec.allowedNodeLabels",
@@ -89,12 +115,6 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         "{} physical pods would be taken over, and {orphans} without a virtual pod then stopped.",
         pods.len()
     ));
-    if options.dry_run {
-        return Ok(());
-    }
-    confirm("Take over?", options.yes)?;
-    takeover::run(&computing, &worker, &binding, &options.cluster_domain).await?;
-    say(&format!("{} is taken over. `kubeocean status` shows when it is Ready.", binding.name()));
     Ok(())
 }
 

@@ -65,6 +65,18 @@ pub async fn vnodes(computing: &Cluster, binding: &Binding) -> anyhow::Result<Ve
     computing.list::<Node>("", &format!("{}={}", label::CLUSTER_ID, binding.0.spec.cluster_id)).await
 }
 
+/// Selects the Deployments and Services of the binding's Go syncer and proxier.
+fn go_servers(binding: &Binding) -> String {
+    let name = names::label_value(binding.name());
+    format!("{}={name},!{},app.kubernetes.io/managed-by=kubeocean-manager", label::CLUSTER_BINDING, label::BINDING_UID)
+}
+
+/// Whether the binding has our servers, and none of the Go ones.
+pub async fn has_only_our_servers(computing: &Cluster, binding: &Binding) -> anyhow::Result<bool> {
+    let ours = computing.list_metadata::<Deployment>("", &format!("{}={}", label::BINDING_UID, binding.uid())).await?;
+    Ok(!ours.is_empty() && computing.list_metadata::<Deployment>("", &go_servers(binding)).await?.is_empty())
+}
+
 pub async fn run(computing: &Cluster, worker: &Cluster, binding: &Binding, cluster_domain: &str) -> anyhow::Result<()> {
     let crd = computing.get::<CustomResourceDefinition>("", "clusterbindings.cloud.tencent.com").await?;
     let is_upgraded = crd.is_some_and(|crd| crd.data.to_string().contains("insecureSkipKubeletTLSVerify"));
@@ -83,8 +95,7 @@ async fn write(
 ) -> anyhow::Result<()> {
     let (cluster_id, mount) = (&binding.0.spec.cluster_id, binding.0.spec.mount_namespace());
     progress("Stopping the Go syncer and proxier");
-    let servers = format!("{}={},!{}", label::CLUSTER_BINDING, names::label_value(binding.name()), label::BINDING_UID);
-    let servers = format!("{servers},app.kubernetes.io/managed-by=kubeocean-manager");
+    let servers = go_servers(binding);
     patch_each::<Deployment>(computing, "", &servers, |_| Some(json!({ "spec": { "replicas": 0 } }))).await?;
     let own_pods =
         format!("k8s-app in (kubeocean-syncer-{cluster_id},kubeocean-proxier-{cluster_id}),!{}", label::BINDING_UID);

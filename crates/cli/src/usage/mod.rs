@@ -45,8 +45,7 @@ enum Format {
 }
 
 fn date(text: &str) -> Result<Date, String> {
-    // The calendar's own complaint goes on to offer a range, which these flags do not take.
-    read_date(text).map_err(|complaint| format!("it {}", complaint.split(", or a range").next().unwrap_or(complaint)))
+    read_date(text).map_err(|complaint| format!("it {complaint}"))
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {

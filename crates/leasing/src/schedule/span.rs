@@ -21,6 +21,7 @@ pub const WEEKDAYS: [&[&str]; 7] = [
     &["sunday", "sun"],
 ];
 
+const NOT_A_DATE: &str = "is not a date such as 2027-01-31";
 const YEAR_LAST: &str =
     "is ambiguous, since the day or the month could come first: start with the year, as in 2027-01-31";
 
@@ -73,6 +74,10 @@ pub fn minute_of_day(wall: DateTime) -> usize {
 }
 
 fn read_range(text: &str) -> Result<RangeInclusive<Date>, &'static str> {
+    let read_date = |text| match read_date(text) {
+        Err(NOT_A_DATE) => Err("is not a date such as 2027-01-31, or a range such as 2027-01-31..2027-02-02"),
+        read => read,
+    };
     let Some((first, last)) = text.split_once("..") else {
         // Some YAML tools turn an unquoted date into its midnight.
         let (date, time) = text.trim().split_once(['T', ' ']).unwrap_or((text, "00:00:00"));
@@ -93,7 +98,7 @@ pub fn read_date(text: &str) -> Result<Date, &'static str> {
             format!("{year}-{month:0>2}-{day:0>2}").parse().map_err(|_| "is no day of the calendar")
         }
         ([1 | 2, 1 | 2, 2 | 4], _) => Err(YEAR_LAST),
-        _ => Err("is not a date such as 2027-01-31, or a range such as 2027-01-31..2027-02-02"),
+        _ => Err(NOT_A_DATE),
     }
 }
 

@@ -195,7 +195,7 @@ fn a_bad_date_is_refused_with_its_field_and_cause() {
         ("2027-02-29", "no day of the calendar"),
         ("2027-13-01", "no day of the calendar"),
         ("2027-02-12..2027-02-06", "ends before it starts"),
-        ("2027-01-01 - 2027-01-05", "is not a date"),
+        ("2027-01-01 - 2027-01-05", "or a range such as 2027-01-31..2027-02-02"),
         ("2027-01-01T08:00:00Z", "is not a date"),
         ("2027-01-01..", "is not a date"),
         ("２０２７-01-01", "is not a date"),

@@ -87,6 +87,7 @@ fn unbind_sees_a_revocation_removes_what_its_context_may_and_lists_the_rest() {
     let said = kubeocean(None, "unbind --yes").attempt().unwrap_err();
     assert!(said.contains("cannot go without a valid credential"), "{said}");
     assert!(!said.contains("by itself") && !said.contains("gave up"), "{said}");
+    assert!(said.trim_end().ends_with("to leave the worker as it is"), "{said}");
 
     let said = kubeocean(None, "unbind --yes --worker-kubeconfig").arg(limited_admin(&admins)).attempt().unwrap_err();
     assert!(said.contains("has revoked") && said.contains("cannot delete PriorityClass kubeocean-leased"), "{said}");

@@ -33,6 +33,19 @@ fn an_unbinding_says_what_holds_it_up_and_abandoning_ends_it_without_a_syncer() 
 }
 
 #[test]
+fn a_namespace_that_stays_is_named_and_fails_no_unbinding() {
+    lend(None, "");
+    let held = json!({ "namespace": MOUNT, "name": "held", "finalizers": ["example.com/a"] });
+    let held = WORKER.create(&json!({ "kind": "ConfigMap", "metadata": held }));
+    COMPUTING.remove("clusterbindings", FIRST.binding);
+    let said = unbind("--timeout 1s").succeeds();
+    let warning = said.lines().find(|line| line.starts_with("warning: gave up waiting for these namespaces"));
+    assert!(warning.is_some_and(|warning| warning.ends_with(MOUNT)), "{said}");
+    WORKER.patch("configmaps", &held.key(), json!({ "metadata": { "finalizers": null } }));
+    until_uninstalled();
+}
+
+#[test]
 fn abandoning_needs_no_answer_from_the_worker() {
     lend(None, "");
     lab::control("stop-api worker");
@@ -58,5 +71,8 @@ fn pods_that_never_ran_are_not_among_those_that_unbind_would_stop() {
     team.until("daemonsets", "agent", |agents| agents["status"]["numberReady"] == 1);
     eventually_eq!(COMPUTING.list("pods", "kubeocean-fake", "kubeocean.io/guard-pod").len(), 1);
     assert!(unbind("").succeeds().contains("This stops no pod."));
+    for (cluster, namespace) in [(&COMPUTING, SYSTEM), (&COMPUTING, "kubeocean-fake"), (&WORKER, MOUNT)] {
+        assert_eq!(cluster.get("namespaces", namespace), Value::Null, "unbind has not waited for it");
+    }
     until_uninstalled();
 }

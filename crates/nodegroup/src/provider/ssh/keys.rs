@@ -15,7 +15,10 @@ pub fn host_keys(host: &SshHost) -> Result<Vec<PublicKey>> {
     let words = lines.flat_map(str::split_whitespace);
     let keys: Vec<_> = words.filter_map(|word| keys::parse_public_key_base64(word).ok()).collect();
     if keys.is_empty() {
-        let message = format!("the hostKey of {} is not a public key such as `ssh-ed25519 AAAA...`", Target::of(host));
+        let message = format!(
+            "the hostKey of {} is not a whole public key: paste the line that `ssh-keyscan -t ed25519 HOST` prints",
+            Target::of(host)
+        );
         return Err(Error::new(ErrorKind::HostKeyInvalid, message));
     }
     Ok(keys)
@@ -44,6 +47,12 @@ mod tests {
             let read = private_key("s", &file.replace('\n', line_end)).unwrap();
             assert_eq!(read.public_key(), key.public_key(), "{line_end:?}");
         }
+    }
+
+    #[test]
+    fn the_examples_placeholder_is_refused_with_the_way_to_a_real_key() {
+        let error = host_keys(&SshHost { host_key: "ssh-ed25519 AAAA...".into(), ..SshHost::default() }).unwrap_err();
+        assert!(error.kind == ErrorKind::HostKeyInvalid && error.to_string().contains("ssh-keyscan"), "{error}");
     }
 
     #[test]

@@ -146,6 +146,8 @@ fn a_migration_shows_the_changes_survives_an_interruption_and_restarts_no_pod() 
         kubeocean(&format!("{MIGRATE} --yes")).succeeds();
     }
     SECOND.until_ready();
+    let review = kubeocean(&format!("{MIGRATE} --dry-run")).succeeds();
+    assert_eq!(review.trim(), "second is already served by this kubeocean, so there is nothing to take over.");
     SECOND.until_open();
     let pod = team.ready("app");
     COMPUTING.patch("configmaps", &team.key("settings"), yaml("data: {a: new}"));
