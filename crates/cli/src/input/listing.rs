@@ -4,7 +4,7 @@
 
 use std::{cell::Cell, collections::BTreeSet, fmt};
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use kubeocean_translate::json;
 use serde::{
     Deserialize, Deserializer,
@@ -37,13 +37,15 @@ pub struct Listing<T> {
     /// kubectl prints the list's own kind after them.
     items: Vec<(T, bool)>,
     other_kinds: BTreeSet<String>,
+    /// The first kind that is misspelt or missing. Its object may be a wanted one, so it cannot be skipped.
+    unclear_kind: Option<String>,
     /// How many keys and values were parsed.
     pub nodes: usize,
 }
 
 impl<T> Default for Listing<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), other_kinds: BTreeSet::new(), nodes: 0 }
+        Self { items: Vec::new(), other_kinds: BTreeSet::new(), unclear_kind: None, nodes: 0 }
     }
 }
 
@@ -51,6 +53,7 @@ impl<T: Item> Listing<T> {
     pub fn append(&mut self, other: Self) {
         self.items.extend(other.items);
         other.other_kinds.iter().for_each(|kind| self.skip(kind));
+        self.unclear_kind = self.unclear_kind.take().or(other.unclear_kind);
         self.nodes += other.nodes;
     }
 
@@ -64,16 +67,28 @@ impl<T: Item> Listing<T> {
         self.assume_kind("");
         let others = Vec::from_iter(self.other_kinds).join(", ");
         ensure!(!self.items.is_empty() || others.is_empty(), "{file} has no {}, only: {others}", T::KIND);
+        if let Some(kind) = self.unclear_kind {
+            bail!("{file} has an object whose kind is {kind:?}: write a kind as Kubernetes does, such as {}", T::KIND);
+        }
         Ok(self.items.into_iter().map(|(item, _)| item).collect())
     }
 
     fn add(&mut self, object: Value) {
         BYTES_IN_OBJECT.set(0);
         match object["kind"].as_str().map(|kind| (kind == T::KIND, kind)) {
-            Some((false, kind)) => self.skip(kind),
+            Some((false, kind)) => self.skip_object(kind),
             Some((true, _)) => self.items.push((T::from_object(object), true)),
             None => self.items.push((T::from_object(object), false)),
         }
+    }
+
+    fn skip_object(&mut self, kind: &str) {
+        let is_well_formed =
+            kind.starts_with(|c: char| c.is_ascii_uppercase()) && kind.chars().all(|c| c.is_ascii_alphanumeric());
+        if !is_well_formed || kind.eq_ignore_ascii_case(T::KIND) {
+            self.unclear_kind.get_or_insert_with(|| format!("{kind:.63}"));
+        }
+        self.skip(kind);
     }
 
     fn skip(&mut self, kind: &str) {
@@ -88,7 +103,7 @@ impl<T: Item> Listing<T> {
             self.items.iter_mut().for_each(|(_, has_kind)| *has_kind = true);
         } else if self.items.iter().any(|(_, has_kind)| !has_kind) {
             self.items.retain(|(_, has_kind)| *has_kind);
-            self.skip(kind);
+            self.skip_object(kind);
         }
     }
 
@@ -177,6 +192,17 @@ mod tests {
 
         fn from_object(object: Value) -> Self {
             Self(json::text(&object["name"]).to_owned())
+        }
+    }
+
+    #[test]
+    fn an_object_with_a_misspelt_or_missing_kind_is_not_dropped_in_silence() {
+        for kind in ["pod", "POD", "Pod.", " Pod ", "Ｐｏｄ", ""] {
+            let odd = if kind.is_empty() { "{name: a}".to_owned() } else { format!("{{kind: '{kind}', name: a}}") };
+            for text in [format!("{{kind: List, items: [{odd}, {{kind: Pod}}]}}"), format!("{odd}\n---\nkind: Pod")] {
+                let error = File { name: "f".to_owned(), text }.objects::<PodName>().unwrap_err().to_string();
+                assert!(error.starts_with(&format!("f has an object whose kind is {kind:?}")), "{error}");
+            }
         }
     }
 
