@@ -5,7 +5,7 @@ metadata:
 spec:
   clusterRef:
     name: worker
-  count: 0
+  count: 1
   provider:
     ironic:
       endpoint: https://ironic.example:6385

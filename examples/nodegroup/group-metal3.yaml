@@ -6,7 +6,7 @@ metadata:
 spec:
   clusterRef:
     name: worker
-  count: 0
+  count: 1
   provider:
     metal3:
       hostSelector:

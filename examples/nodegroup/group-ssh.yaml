@@ -5,7 +5,7 @@ metadata:
 spec:
   clusterRef:
     name: worker
-  count: 0
+  count: 2
   provider:
     ssh:
       credentialSecretRef:

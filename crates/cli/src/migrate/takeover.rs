@@ -29,6 +29,7 @@ use serde_json::{Value, json};
 use super::{legacy_selector, marks};
 use crate::{
     cluster::{Cluster, wait_for},
+    conditions::{self, READY},
     output::progress,
 };
 
@@ -83,7 +84,21 @@ pub async fn run(computing: &Cluster, worker: &Cluster, binding: &Binding, clust
     ensure!(is_upgraded, "first upgrade the computing cluster's chart: the Go manager would start its syncer again");
     let anchor = claimed_anchor(worker, binding).await?;
     let written = write(computing, worker, binding, &anchor, cluster_domain).await;
-    written.context("migrate stopped part of the way, and can be run again")
+    written.context("migrate stopped part of the way, and can be run again")?;
+    if let Err(error) = wait_for_the_freed_names(computing, binding).await {
+        progress(&format!("warning: {error:#}"));
+    }
+    Ok(())
+}
+
+/// The manager reports the binding as Failed until it has seen that the Go servers are gone.
+async fn wait_for_the_freed_names(computing: &Cluster, binding: &Binding) -> anyhow::Result<()> {
+    let poll = async || {
+        let binding = computing.binding(Some(binding.name())).await?;
+        let is_blocked = conditions::find(&binding, READY).is_some_and(|ready| ready.reason == "NameTaken");
+        Ok(if is_blocked { Err("it has not started the new servers yet".to_owned()) } else { Ok(()) })
+    };
+    wait_for("the manager", Duration::from_secs(60), poll).await
 }
 
 async fn write(
@@ -161,7 +176,8 @@ async fn claimed_anchor(worker: &Cluster, binding: &Binding) -> anyhow::Result<A
     let poll = async || {
         let anchor = worker.anchor(binding.0.spec.mount_namespace()).await?;
         let anchor = anchor.context("first upgrade the worker's chart: the mount namespace has no anchor")?;
-        let why = "the manager has not claimed this worker: check --worker-context, and `kubectl get cb -o wide`";
+        let why =
+            "it has not claimed this worker yet. If that lasts, check --worker-context and `kubectl get cb -o wide`";
         Ok(if anchor.serves(binding.uid()) { Ok(anchor) } else { Err(why.to_owned()) })
     };
     wait_for("the manager", Duration::from_secs(120), poll).await

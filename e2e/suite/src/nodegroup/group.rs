@@ -73,11 +73,11 @@ impl Group {
         COMPUTING.put(&self.object("WorkerCluster", json!({ "spec": spec })));
     }
 
-    /// Returns the SSH example, with these hosts and changes to its spec.
+    /// Returns the SSH example without machines, with these hosts and changes to its spec.
     pub fn manifest(&self, hosts: &[Host], spec: Value) -> Value {
         let hosts: Vec<_> = hosts.iter().map(|host| host.entry()).collect();
         let ssh = json!({ "credentialSecretRef": { "name": self.name }, "hosts": hosts });
-        let own = json!({ "spec": { "clusterRef": { "name": self.name }, "provider": { "ssh": ssh } } });
+        let own = json!({ "spec": { "count": 0, "clusterRef": { "name": self.name }, "provider": { "ssh": ssh } } });
         self.object("NodeGroup", merged(merged(yaml(&example("group-ssh.yaml")), own), json!({ "spec": spec })))
     }
 

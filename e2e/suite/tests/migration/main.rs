@@ -56,6 +56,7 @@ fn the_manuals_steps_take_over_the_go_kubeocean_and_restart_no_container() {
     let lease = || COMPUTING.get("leases", &format!("{SYSTEM}/{}", at_once.lender.deployment("syncer")));
     let held = lease();
     manual::migrate(at_once.lender).succeeds();
+    assert_ne!(COMPUTING.get("clusterbindings", at_once.lender.binding).condition("Ready")["reason"], "NameTaken");
     assert!(held.is_object() && lease().uid() != held.uid(), "our syncer has to wait for the Go one's Lease to expire");
     traces::undress_node(at_once.lender);
     COMPUTING.delete("pods", &team.key(&at_once.name("doomed")));

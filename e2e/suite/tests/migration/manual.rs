@@ -69,5 +69,5 @@ pub fn upgrade_computing_cluster(any: &Lender) {
 }
 
 pub fn migrate(lender: &Lender) -> Program {
-    program(&block(1).into_iter().find(|command| is_migrate(command)).unwrap(), lender).arg("--yes")
+    program(&block(1).into_iter().find(|command| is_migrate(command)).unwrap(), lender)
 }
