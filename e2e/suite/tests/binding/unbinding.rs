@@ -38,10 +38,11 @@ fn a_namespace_that_stays_is_named_and_fails_no_unbinding() {
     let held = json!({ "namespace": MOUNT, "name": "held", "finalizers": ["example.com/a"] });
     let held = WORKER.create(&json!({ "kind": "ConfigMap", "metadata": held }));
     COMPUTING.remove("clusterbindings", FIRST.binding);
-    let said = unbind("--timeout 1s").succeeds();
-    let warning = said.lines().find(|line| line.starts_with("warning: gave up waiting for these namespaces"));
-    assert!(warning.is_some_and(|warning| warning.ends_with(MOUNT)), "{said}");
+    let output = unbind("--timeout 1s").output();
     WORKER.patch("configmaps", &held.key(), json!({ "metadata": { "finalizers": null } }));
+    let said = String::from_utf8_lossy(&output.stderr);
+    let warning = said.lines().find(|line| line.starts_with("warning: gave up waiting for these namespaces"));
+    assert!(output.status.success() && warning.is_some_and(|warning| warning.ends_with(MOUNT)), "{said}");
     until_uninstalled();
 }
 
